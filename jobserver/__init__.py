@@ -1,0 +1,1 @@
+"""Keep a whole build inside its CPUs and memory."""

@@ -1,0 +1,5 @@
+import sys
+
+from jobserver.cli import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""The `jobserver` command. Each subcommand is a module with a `main(arguments) -> int`."""
+
+import importlib
+import os
+import signal
+import sys
+
+from jobserver.errors import JobserverError
+from jobserver.messages import say
+
+SUBCOMMANDS = {
+    "info": "show the CPU and memory limits, and which ones bind",
+    "history": "list, export, import or clear what earlier compiles cost",
+    "pools": "assign ninja pools to a manifest",
+    "cmake-module": "print the path of the CMake module",
+    "gpu": "run a command on one free GPU",
+    "top": "watch a running build",
+    "report": "describe a recorded build, or predict it on another machine",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    name = "run"
+    if arguments and arguments[0] in SUBCOMMANDS:
+        name, *arguments = arguments
+    try:
+        module = importlib.import_module(f"jobserver.cli.{name.replace('-', '_')}")
+        status: int = module.main(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+    except JobserverError as error:
+        say(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Keep the interpreter's last flush from reporting the same closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

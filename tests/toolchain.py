@@ -1,0 +1,37 @@
+"""Find the real tools that tests run. Outside CI a missing one skips the test."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+# `.ci/run` installs other versions here, one folder each.
+TOOLS = Path(os.environ.get("JOBSERVER_TEST_TOOLS", Path(__file__).parents[1] / ".ci/cache/tools"))
+
+
+def unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must run this test: {reason}")
+    pytest.skip(reason)
+
+
+def need(program):
+    """The path of a program on PATH."""
+    return shutil.which(program) or unavailable(f"{program} is not on PATH")
+
+
+def versioned(name):
+    """The path of "make-4.4.1", "ninja-pypi-1.11", or the distribution's "cmake-system"."""
+    program, _, version = name.partition("-")
+    if version == "system":
+        found = shutil.which(program, path="/usr/bin:/bin")
+    else:
+        folders = (TOOLS / name / program / "data/bin", TOOLS / name / "bin")
+        found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
+    return found or unavailable(f"{name} is not installed; .ci/run installs it")
+
+
+MAKES = ["make-4.2.1", "make-system", "make-4.4.1"]
+NINJAS = ["ninja-system", "ninja-1.12.1", "ninja-1.13.2", "ninja-pypi-1.11", "ninja-pypi-1.13"]
+CMAKES = ["cmake-system", "cmake-pypi"]
