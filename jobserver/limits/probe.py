@@ -1,0 +1,72 @@
+"""Read the kernel's small files, and note the ones that were no use."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+# A mountinfo of 100,000 mounts takes about half of this.
+MAX_FILE_BYTES = 32 << 20
+
+_Parsed = TypeVar("_Parsed")
+
+
+class Probe:
+    """Where procfs is, and in `notes`, one line for each source that had to be passed over."""
+
+    def __init__(self, proc: str = "/proc") -> None:
+        self.proc = proc
+        self.notes: list[str] = []
+
+    def note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
+
+    def note_failure(self, path: str, error: OSError | ValueError) -> None:
+        reason = f"unreadable ({error.strerror})" if isinstance(error, OSError) else "malformed"
+        self.note(f"{path} is {reason}")
+
+    def read(
+        self, path: str, parse: Callable[[bytes], _Parsed], *, optional: bool = True
+    ) -> _Parsed | None:
+        """The parsed file, or None. An optional file may be absent without a note."""
+        try:
+            return parse(read_file(path))
+        except (OSError, ValueError) as error:
+            if not (optional and isinstance(error, FileNotFoundError)):
+                self.note_failure(path, error)
+            return None
+
+
+def read_file(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = bytearray()
+        while chunk := os.read(descriptor, 1 << 16):
+            content += chunk
+            if len(content) > MAX_FILE_BYTES:
+                raise ValueError("too large")
+        return bytes(content)
+    finally:
+        os.close(descriptor)
+
+
+def parse_amount(content: bytes) -> int:
+    amount = int(content)
+    if not 0 <= amount < 1 << 64:
+        raise ValueError("out of range")
+    return amount
+
+
+def parse_limit(content: bytes) -> int | None:
+    """None for no limit: "max", -1, or what rounding 2**63 down to any page size leaves."""
+    if content.strip() in (b"max", b"-1"):
+        return None
+    limit = parse_amount(content)
+    return limit if limit < 1 << 62 else None
+
+
+def field(content: bytes, name: bytes) -> int:
+    """The number after `name` in a file of "name number" lines. ValueError if there is none."""
+    key = name + b" "
+    start = len(key) if content.startswith(key) else content.index(b"\n" + key) + 1 + len(key)
+    return parse_amount(content[start : content.index(b"\n", start)].removesuffix(b"kB"))
