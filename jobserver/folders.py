@@ -1,0 +1,35 @@
+"""Where we keep files between runs."""
+
+import os
+import stat
+
+
+def cache_folder() -> str:
+    return _xdg("XDG_CACHE_HOME", "~/.cache")
+
+
+def state_folder() -> str:
+    return _xdg("XDG_STATE_HOME", "~/.local/state")
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser(default)
+    # With no home, "~" stays as it is and would become a folder in the user's tree.
+    return os.path.join(base if os.path.isabs(base) else "/nonexistent", "jobserver")
+
+
+def temporary_roots() -> list[str]:
+    """Places for short-lived files, best first. Any may be missing or read-only."""
+    chosen = (os.environ.get(variable, "") for variable in ("TMPDIR", "XDG_RUNTIME_DIR"))
+    return [*filter(os.path.isabs, chosen), "/tmp", "/var/tmp", "/dev/shm"]
+
+
+def make_private(folder: str) -> str:
+    """Make `folder` if need be. Raises OSError unless only this user can write to it."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    found = os.lstat(folder)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise PermissionError(0, "others can write to it", folder)
+    return folder
