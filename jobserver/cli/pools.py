@@ -1,0 +1,92 @@
+"""`jobserver pools`: ninja pools that keep a bare `ninja` inside the memory."""
+
+import argparse
+import gc
+import json
+import os
+import shlex
+import sys
+
+from jobserver.history import History
+from jobserver.limits import memory_limit
+from jobserver.limits.chosen import choose_cpus, choose_memory
+from jobserver.manifest import read_manifest
+from jobserver.messages import printable, say
+from jobserver.pools import explain
+from jobserver.pools.derive import refuse_derived, write_pooled
+from jobserver.pools.jobs import find_jobs
+from jobserver.pools.plan import plan_pools
+from jobserver.pools.sizes import SizeRule, apply_declared_sizes, apply_size_rules
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    gc.disable()  # nothing here becomes garbage, and looking for some takes a third of the time
+    try:
+        _run(options)
+    finally:
+        gc.freeze()
+        gc.enable()
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jobserver pools",
+        description="Show the ninja pools that keep a build inside its memory, and why. "
+        "The manifest itself is never changed.",
+    )
+    add = parser.add_argument
+    add("manifest", nargs="?", default=".", help="a build.ninja, or its folder (default: here)")
+    add("-o", "--output", metavar="FILE", help="write a manifest with the pools, for `ninja -f`")
+    add(
+        "-C", dest="directory", metavar="DIR", help="where ninja runs, if not the manifest's folder"
+    )
+    add("-j", "--cpus", metavar="N", help="plan for this many CPUs")
+    add("--memory", metavar="SIZE", help="plan for this much memory, such as 64G or 80%%")
+    add("--history", metavar="PATH", help="the history to take sizes from")
+    add(
+        "--size",
+        action="append",
+        default=[],
+        metavar="PATTERN=SIZE",
+        help="the memory that matching files take, as in '*/gemm/*.cu=8G'; may be repeated",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+    add("--regenerate", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+def _run(options: argparse.Namespace) -> None:
+    rules = [SizeRule.parse(text) for text in options.size]
+    cpus = choose_cpus(options.cpus).count
+    memory = choose_memory(options.memory).cap_bytes or max(1, memory_limit().free_bytes)
+    history = History.open(options.history, read_only=True)
+    path = options.manifest
+    if os.path.isdir(path):
+        path = os.path.join(path, "build.ninja")
+    directory = options.directory or os.path.dirname(path) or "."
+    manifest = read_manifest(os.path.relpath(path or ".", directory), directory)
+    refuse_derived(manifest)
+
+    jobs = find_jobs(manifest, history)
+    apply_declared_sizes(manifest, jobs)
+    # A file that left the project is no reason to stop a build that regenerates.
+    sized = jobs + apply_size_rules(manifest, jobs, rules, must_match=not options.regenerate)
+    plan = plan_pools(sized, manifest.pools, cpus, memory)
+    steps = sum(not edge.is_phony for edge in manifest.edges)
+    unpooled = steps - sum(len(pool.jobs) for pool in plan.pools)
+
+    if options.output:
+        output = os.path.relpath(options.output, directory)
+        again = [sys.executable, "-m", "jobserver", "pools", "--regenerate", f"--cpus={cpus}"]
+        again += [f"--memory={memory}B", f"--history={history.path}", f"--output={output}"]
+        again += [*(f"--size={text}" for text in options.size), "-C", ".", "--", manifest.files[0]]
+        write_pooled(manifest, jobs, plan, options.output, again)
+    if not options.regenerate:
+        facts = explain.plan_as_json(plan, cpus, memory, unpooled)
+        print(json.dumps(facts, indent=2) if options.json else explain.describe(facts))
+        if options.output and not options.json:
+            print(printable("Build with: " + shlex.join(["ninja", "-C", directory, "-f", output])))
+    if problem := explain.why_over_budget(plan):
+        say(f"warning: {problem}")
