@@ -1,0 +1,179 @@
+"""Where slots come from: the wrapper, a make, or a count in this process.
+
+A source never blocks. The SlotPool that owns it makes every call, under its lock.
+"""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+from jobserver.api.makeflags import find_jobserver, open_jobserver
+from jobserver.api.resources import cpu_count
+from jobserver.errors import JobserverError
+
+GiveBack = Callable[[], None]
+
+
+class Source:
+    """Counts slots in this process alone. The other sources extend it."""
+
+    def __init__(self, capacity: Callable[[], int]) -> None:
+        self._capacity = capacity
+        self._held = 0
+
+    def width(self) -> int:
+        """The most slots that we could hold at once."""
+        return cpu_count()
+
+    def take(self, memory: int) -> GiveBack | None:
+        """A slot, or None: try again once `descriptor` is readable or a slot was given back."""
+        if self._held >= self._capacity():
+            return None
+        self._held += 1
+        return self._give_back
+
+    def descriptor(self) -> int | None:
+        return None
+
+    def withdraw(self) -> None:
+        """No one waits any longer."""
+
+    def close(self) -> None:
+        """This process is ending: give back what would otherwise be lost."""
+
+    def disown(self) -> None:
+        """This is a forked child, and the slots are its parent's."""
+
+    def _give_back(self) -> None:
+        self._held -= 1
+
+
+class MakeSource(Source):
+    """A GNU make client. Make gave this process one slot; each further one is a byte of a pipe."""
+
+    def __init__(self, reader: int, writer: int, jobs: int | None, implicit_slots: int) -> None:
+        super().__init__(lambda: implicit_slots + len(self._tokens))
+        self._reader, self._writer, self._jobs = reader, writer, jobs
+        self._tokens = bytearray()
+
+    def width(self) -> int:
+        return self._jobs or cpu_count()
+
+    def take(self, memory: int) -> GiveBack | None:
+        if self._held >= self._capacity():
+            with contextlib.suppress(BlockingIOError):
+                self._tokens += os.read(self._reader, 1)
+        return super().take(memory)
+
+    def descriptor(self) -> int:
+        return self._reader
+
+    def close(self) -> None:
+        self._return_tokens(len(self._tokens))
+
+    def disown(self) -> None:
+        os.close(self._reader)
+        os.close(self._writer)
+
+    def _give_back(self) -> None:
+        # Whichever job ends, a token goes back first: no one else can use our implicit slot.
+        super()._give_back()
+        self._return_tokens(1)
+
+    def _return_tokens(self, count: int) -> None:
+        # Make may give a meaning to each byte, so the same ones go back.
+        if tokens := self._tokens[:count]:
+            del self._tokens[:count]
+            os.write(self._writer, tokens)
+
+
+class WrapperSource(Source):
+    """Each slot is a connection to the wrapper, so it returns when its holder dies."""
+
+    def __init__(self, address: str, local_capacity: Callable[[], int]) -> None:
+        super().__init__(local_capacity)
+        self._address: str | None = address  # None once the wrapper has gone.
+        self._granted: set[socket.socket] = set()
+        self._asking: socket.socket | None = None
+        self._asked_memory = 0
+
+    def take(self, memory: int) -> GiveBack | None:
+        if self._address:
+            try:
+                return self._ask(self._address, memory)
+            except (FileNotFoundError, NotADirectoryError, PermissionError, ConnectionError):
+                # Daemons outlive the build that started them.
+                self._address = None
+                self.withdraw()
+            except OSError as error:
+                self.withdraw()
+                raise JobserverError(
+                    f"cannot ask the wrapper at {self._address} for a slot: {error}"
+                ) from error
+        return super().take(memory)
+
+    def descriptor(self) -> int | None:
+        return self._asking.fileno() if self._asking else None
+
+    def withdraw(self) -> None:
+        if self._asking:
+            self._asking.close()
+            self._asking = None
+
+    def disown(self) -> None:
+        self.withdraw()
+        for connection in self._granted:
+            connection.close()
+
+    def _ask(self, address: str, memory: int) -> GiveBack | None:
+        if memory != self._asked_memory:
+            self.withdraw()
+        if not self._asking:
+            self._asked_memory = memory
+            self._asking = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            self._asking.settimeout(None)  # The program may have set a default.
+            self._asking.connect(address)
+            job = os.environb.get(b"JOBSERVER_JOB", b"")
+            self._asking.send(b"task\0%s\0%d" % (job, memory), socket.MSG_NOSIGNAL)
+        try:
+            answer = self._asking.recv(4096, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return None
+        if answer.split(b"\0")[0] != b"go":
+            raise ConnectionError
+        connection, self._asking = self._asking, None
+        self._granted.add(connection)
+        self._held += 1
+
+        def give_back() -> None:
+            self._held -= 1
+            self._granted.remove(connection)
+            connection.close()
+
+        return give_back
+
+
+def find_source(*, in_task: bool) -> Source:
+    """The source that the environment names.
+
+    `in_task` is for a process that already runs on a slot of its parent's. That slot is the one
+    that make would give it, and with no pool to share, the only one that it can count on.
+    """
+    local_capacity: Callable[[], int] = (lambda: 0) if in_task else cpu_count
+    if address := os.environ.get("JOBSERVER_SOCKET"):
+        return WrapperSource(address, local_capacity)
+    try:
+        jobserver = find_jobserver(os.environ)
+        if jobserver is None:
+            return Source(local_capacity)
+        pipe = open_jobserver(jobserver)
+    except JobserverError:
+        if not in_task:
+            raise
+        # A spawned worker inherits MAKEFLAGS, but not the descriptors that it names.
+        return Source(local_capacity)
+    implicit_slots = 0 if in_task else 1
+    if pipe is None:
+        return Source(lambda: implicit_slots)
+    return MakeSource(*pipe, jobserver.jobs, implicit_slots)

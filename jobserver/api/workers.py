@@ -1,0 +1,80 @@
+"""The processes that run an Executor's tasks."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing.context import BaseContext
+from typing import Any, Protocol
+
+from jobserver.api.slots import run_on_parents_slot
+
+Prepare = Callable[[], object] | None
+
+
+class Workers(Protocol):
+    poll_seconds: float | None  # How often `tidy` and `ready` are due when nothing happens.
+
+    def start(self) -> None:
+        """Called in the user's thread, before the first task."""
+
+    def ready(self) -> bool:
+        """Whether `submit` would start a task at once."""
+
+    def submit(self, call: Callable[[], Any]) -> Future[Any]: ...
+
+    def finished(self, outcome: Future[Any]) -> None: ...
+
+    def tidy(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class PlainWorkers:
+    poll_seconds: float | None = None
+
+    def __init__(self, count: int, context: BaseContext | None, prepare: Prepare) -> None:
+        self._context = context or multiprocessing.get_context()
+        self._processes = process_pool(count, self._context, prepare)
+        self._idle = count
+
+    def start(self) -> None:
+        # The first task forks every worker, and it is safest to fork before our thread exists.
+        if self._context.get_start_method() == "fork":
+            self._processes.submit(int)
+
+    def ready(self) -> bool:
+        return self._idle > 0
+
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        outcome = self._processes.submit(call)
+        self._idle -= 1
+        return outcome
+
+    def finished(self, outcome: Future[Any]) -> None:
+        self._idle += 1
+
+    def tidy(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._processes.shutdown()
+
+
+def process_pool(count: int, context: BaseContext, prepare: Prepare) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, context, _start_worker, (prepare,))
+
+
+def _start_worker(prepare: Prepare) -> None:
+    run_on_parents_slot()
+    threading.Thread(target=_end_with_parent, name="jobserver-parent", daemon=True).start()
+    if prepare:
+        prepare()
+
+
+def _end_with_parent() -> None:
+    # An orphaned worker would wait for ever, with its GPU, or work on without a slot.
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

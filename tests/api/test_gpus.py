@@ -1,0 +1,170 @@
+"""GPU slots. The vendors' tools are fakes that print what the real ones do."""
+
+import json
+import signal
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobserver.api import gpu_list
+from jobserver.api.gpu_list import CUDA, HIP, ROCR, Device, pool_devices
+from jobserver.errors import JobserverError
+
+GPU = [sys.executable, "-m", "jobserver", "gpu", "--"]
+HOLD = [*GPU, "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; read line"]
+TWO_GPUS = "GPU 0: NVIDIA H100 (UUID: GPU-aa)\nGPU 1: NVIDIA H100 (UUID: GPU-bb)\n"
+MIG = """\
+  MIG 1g.20gb     Device  0: (UUID: MIG-cc)
+  MIG 1g.20gb     Device  1: (UUID: MIG-GPU-bb/2/0)
+"""
+ROCMINFO = "".join(
+    f"Agent {number}\n  Name:     {name}\n  Device Type:             {kind}      \n"
+    for number, name, kind in [(1, "EPYC", "CPU"), (2, "gfx942", "GPU"), (3, "gfx942", "GPU")]
+)
+
+
+def fake_tool(folder, name, output):
+    (folder / name).write_text(f"#!/bin/sh\nprintf %s '{output}'\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("gpus", "parent", "children"),
+    [
+        (False, None, [None, None]),
+        (False, "3", ["3", "3"]),
+        (True, None, ["0", "1"]),
+        (True, "2,5", ["2", "5"]),
+        (True, "GPU-8a1f,MIG-GPU-bb/2/0", ["GPU-8a1f", "MIG-GPU-bb/2/0"]),
+    ],
+)
+def test_what_workers_see_from_their_start(scripts, gpus, parent, children):
+    fake_tool(scripts.folder, "nvidia-smi", TWO_GPUS)
+    output = scripts.python(
+        f"""
+        import json, psutil
+        def look(_):
+            return job(2), psutil.Process().environ().get({CUDA!r})
+        if __name__ == "__main__":
+            before = dict(os.environ)
+            with jobserver.Executor({4 if gpus else 2}, gpus={gpus}) as executor:
+                seen = dict(executor.map(look, range(6)))
+                assert os.environ == before
+            print(json.dumps(sorted(seen.values(), key=str)))
+        """,
+        PATH=str(scripts.folder),
+        JOBSERVER_CPUS="4",
+        **({CUDA: parent} if parent else {}),
+    )
+    assert json.loads(output) == children
+
+
+def test_a_dead_worker_fails_only_its_own_task(scripts):
+    output = scripts.python(
+        """
+        if __name__ == "__main__":
+            with jobserver.Executor(gpus=True) as executor:
+                dead = executor.submit(os._exit, 1)
+                after = executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES")
+            print(type(dead.exception()).__name__, after.result())
+        """,
+        CUDA_VISIBLE_DEVICES="7",
+    )
+    assert output == "BrokenProcessPool 7\n"
+
+
+def test_an_idle_worker_gives_its_device_to_one_who_waits(scripts):
+    output = scripts.python(
+        f"""
+        if __name__ == "__main__":
+            with jobserver.Executor(gpus=True) as executor:
+                first = executor.submit(os.getpid).result()
+                assert executor.submit(os.getpid).result() == first
+                subprocess.run({[*GPU[:-1], "-q", "true"]}, check=True)
+                print(executor.submit(os.getpid).result() != first)
+        """,
+        CUDA_VISIBLE_DEVICES="7",
+    )
+    assert output == "True\n"
+
+
+def test_a_command_waits_for_a_device_and_gets_a_dead_holders(scripts):
+    holders = [scripts.start(HOLD, CUDA_VISIBLE_DEVICES="2,5") for _ in range(2)]
+    devices = [holder.stdout.readline() for holder in holders]
+    assert sorted(devices) == ["2\n", "5\n"]
+    third = scripts.start(HOLD, CUDA_VISIBLE_DEVICES="2,5")
+    assert third.stderr.readline() == "jobserver: waiting for a free GPU of 2,5\n"
+    holders[1].kill()
+    assert third.stdout.readline() == devices[1]
+
+
+def test_a_holders_own_children_share_its_device(scripts):
+    command = [*GPU, *GPU, *GPU, "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]
+    assert scripts.run(command, CUDA_VISIBLE_DEVICES="2,5").stdout == "2\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (["sh", "-c", "exit 7"], 7, ""),
+        (["sh", "-c", "kill -PIPE $$"], -signal.SIGPIPE, ""),
+        (["no-such-program"], 127, "command not found"),
+        (["/"], 126, "cannot run"),
+        ([], 2, "no command"),
+    ],
+)
+def test_exit_status(scripts, command, status, message):
+    assert message in scripts.run([*GPU, *command], status, CUDA_VISIBLE_DEVICES="0").stderr
+
+
+def test_a_lock_folder_that_others_can_write_to_is_refused(scripts):
+    (scripts.folder / "locks").mkdir()
+    (scripts.folder / "locks").chmod(0o777)
+    stderr = scripts.run([*GPU, "true"], 2, CUDA_VISIBLE_DEVICES="0").stderr
+    assert "others can write to it" in stderr and "JOBSERVER_GPU_LOCKS" in stderr
+
+
+@pytest.mark.parametrize("text", ["", " ", ",", "-1", "NoDevFiles"])
+def test_an_empty_list_is_an_error(text):
+    with pytest.raises(JobserverError, match="names no device"):
+        pool_devices({CUDA: text})
+
+
+def test_rocm_variables():
+    assert pool_devices({ROCR: "4, 6,4"}) == [Device("4", (ROCR,), "4"), Device("6", (ROCR,), "6")]
+    assert pool_devices({ROCR: "4,6", HIP: "1", CUDA: "1"}) == [Device("1", (HIP, CUDA), "6")]
+
+
+def test_mig_instances_replace_their_gpu(tools):
+    fake_tool(tools, "nvidia-smi", TWO_GPUS + MIG)
+    assert [device.name for device in pool_devices({})] == ["GPU-aa", "MIG-cc", "MIG-GPU-bb/2/0"]
+
+
+def test_listing_tries_each_vendor_and_says_what_failed(tools):
+    with pytest.raises(JobserverError, match="neither nvidia-smi nor rocminfo"):
+        pool_devices({})
+    fake_tool(tools, "nvidia-smi", "Failed to initialize NVML")
+    with pytest.raises(JobserverError, match="lists none: Failed to initialize NVML"):
+        pool_devices({})
+    fake_tool(tools, "rocminfo", ROCMINFO)
+    assert pool_devices({}) == [Device("0", (HIP,), "0"), Device("1", (HIP,), "1")]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.sampled_from([TWO_GPUS, MIG, ROCMINFO, ",", "0", "-1"]) | st.text()).map("".join)
+)
+def test_parsers_give_only_usable_names(text):
+    names = gpu_list.parse_device_list(text)
+    assert len(set(names)) == len(names)
+    assert all(name in text and "," not in name for name in names)
+    assert all(names + gpu_list.parse_nvidia_smi(text) + gpu_list.parse_rocminfo(text))
