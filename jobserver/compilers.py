@@ -92,7 +92,10 @@ def describe_command(command: str, cwd: str) -> Compile | None:
     if not source or not {"-c", "-dc", "--compile"}.intersection(words):
         return None
     targets = {
-        number or name for word in words if "=" in word for number, name in _ARCHITECTURE.findall(word)
+        number or name
+        for word in words
+        if "=" in word
+        for number, name in _ARCHITECTURE.findall(word)
     }
     architectures = max(1, len(targets))
     threads = _value_of(words, "--threads") or _value_of(words, "-t")

@@ -46,7 +46,9 @@ class History:
         records = self._read("named", source)
         if not records:
             return []
-        nearest = max((record.source for record in records), key=lambda key: shared_tail(key, source))
+        nearest = max(
+            (record.source for record in records), key=lambda key: shared_tail(key, source)
+        )
         return [record for record in records if record.source == nearest]
 
     def neighbours(self, source: str) -> list[Record]:

@@ -29,7 +29,9 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_SELECT = "SELECT source, tool, architecture, optimisation, compiler, curve, finished, width FROM phases"
+_SELECT = (
+    "SELECT source, tool, architecture, optimisation, compiler, curve, finished, width FROM phases"
+)
 # A phase that was cut short replaces a whole one only if it had already outgrown it.
 _UPSERT = """INSERT INTO phases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (source, tool, architecture, optimisation, compiler) DO UPDATE SET
@@ -76,7 +78,9 @@ class Store:
         )
 
     def in_folder(self, folder: str) -> list[Record]:
-        return self._select(f"WHERE folder = ? ORDER BY recorded DESC LIMIT {_MOST_MATCHES}", folder)
+        return self._select(
+            f"WHERE folder = ? ORDER BY recorded DESC LIMIT {_MOST_MATCHES}", folder
+        )
 
     def everything(self) -> list[Record]:
         return self._select("ORDER BY recorded")

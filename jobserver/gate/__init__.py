@@ -1,0 +1,1 @@
+"""The preloaded library, and how the wrapper talks to it."""

@@ -1,0 +1,1 @@
+"""Every event of a run, written as it happens. Displays and reports are made from it."""

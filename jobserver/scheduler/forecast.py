@@ -1,0 +1,149 @@
+"""Says what a phase will hold and how long a job will take, from the best evidence so far.
+
+In order: an earlier try in this build, the file's history, the closest file that has finished or
+is further along in this build, and last the phase's own trend.
+"""
+
+import math
+from collections import deque
+
+from jobserver.curve import Curve
+from jobserver.scheduler.families import Families, Family
+from jobserver.scheduler.nodes import Job, Node, Phase
+from jobserver.scheduler.projection import extrapolate, project
+
+_REFRESH = 1.1  # a running phase's curve is redrawn for others each time its age grows this much
+_MOST_GIANTS = 8
+_RESTARTED_GROWTH = 1.15
+
+
+class Forecaster:
+    def __init__(self) -> None:
+        self._families = Families()
+        # Each tool's recent record holders, for a phase that outgrows its model.
+        self._giants: dict[str, deque[Curve]] = {}
+
+    def meet(self, node: Node) -> None:
+        node.families = self._families.of(node.source)
+        if isinstance(node, Job):
+            for family in node.families:
+                family.queued += 1
+
+    def leave_queue(self, job: Job) -> None:
+        for family in job.families:
+            family.queued -= 1
+            family.tried = True
+
+    def start(self, phase: Phase) -> None:
+        if _teaches(phase):
+            for family in phase.families:
+                family.running.setdefault(phase.tool, {})[phase] = None
+
+    def stop(self, phase: Phase) -> None:
+        for family in phase.families:
+            running = family.running.get(phase.tool)
+            if running is not None:
+                running.pop(phase, None)
+                if not running:
+                    del family.running[phase.tool]
+
+    def learn(self, phase: Phase, curve: Curve) -> None:
+        self._add_example(phase.families, phase.tool, phase.position, curve)
+
+    def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
+        self._add_example(self._families.of(source), tool, -math.inf, curve)
+
+    def _add_example(
+        self, families: list[Family], tool: str, position: float, curve: Curve
+    ) -> None:
+        for family in families:
+            family.add_finished(tool, position, curve)
+        giants = self._giants.setdefault(tool, deque(maxlen=_MOST_GIANTS))
+        if not giants or curve.peak > giants[-1].peak:
+            giants.append(curve)
+
+    def expect(self, phase: Phase) -> Curve | None:
+        """The whole curve of a phase that has not started, if anything is known."""
+        if phase.reserved:
+            return Curve.flat(phase.reserved, 1e6)
+        return self._model(phase)[0]
+
+    def future(self, phase: Phase) -> Curve:
+        """The rest of a phase that has started."""
+        if phase.future is None or phase.future_age != phase.age:
+            phase.future_age = phase.age
+            phase.future = self._project(phase)
+        return phase.future
+
+    def whole(self, phase: Phase) -> Curve:
+        """What a phase that has started has done and will do."""
+        if phase.whole is None or phase.age > phase.whole_age * _REFRESH:
+            phase.whole_age = phase.age
+            phase.whole = phase.trace.curve().then(self.future(phase)).simplified()
+        return phase.whole
+
+    def _project(self, phase: Phase) -> Curve:
+        if phase.reserved:
+            return Curve.flat(phase.reserved, 1e6)
+        model, phase.guessing = self._model(phase)
+        if future := project(phase, model):
+            return future
+        phase.guessing = True
+        trend = extrapolate(phase)
+        if model is None or phase.trace.peak > model.peak:
+            for giant in self._giants.get(phase.tool, ()):
+                if giant.peak >= trend.peak and (future := project(phase, giant)):
+                    return future
+        return trend
+
+    def _model(self, phase: Phase) -> tuple[Curve | None, bool]:
+        """The curve that the phase is likeliest to follow, and whether that is only a guess."""
+        if phase.light:
+            return None, True
+        model, guessing = phase.remembered, False
+        if model is None:
+            model, guessing = self._like(phase, phase.tool, phase.age)
+        if phase.earlier_try and (model is None or model.peak < phase.reached * _RESTARTED_GROWTH):
+            if model and not guessing and model.peak * 2 > phase.reached:
+                return model.scaled(phase.reached * _RESTARTED_GROWTH / model.peak), False
+            return phase.earlier_try, True
+        return model, guessing
+
+    def _like(self, node: Node, tool: str, age: float) -> tuple[Curve | None, bool]:
+        for family in node.families:
+            if finished := family.finished.get(tool):
+                position = node.position
+                nearest = min(reversed(finished), key=lambda example: abs(example[0] - position))
+                return nearest[1], False
+            for eldest in family.running.get(tool, ()):
+                # Only ever from one that is further along, so that no two copy each other.
+                if eldest.age > age * _REFRESH and eldest.size:
+                    return self.whole(eldest), eldest.guessing
+                break
+        return None, True
+
+    def assess(self, job: Job) -> None:
+        """Set a waiting job's urgency and expected peak."""
+        if not job.source:
+            job.urgency = math.inf  # a generator or a sub-build, which may release more work
+            return
+        curves = list(job.remembered.values()) or self._like_curves(job)
+        job.expected_peak = 0.0 if job.cached else max((c.peak for c in curves), default=0.0)
+        job.urgency = sum(curve.seconds for curve in curves)
+        if not job.remembered and (unknown := self._unknown_kin(job)) > 1:
+            # One early sample tells the cost of them all, while there is time to use it.
+            job.urgency = 1e9 * unknown
+
+    def _like_curves(self, job: Job) -> list[Curve]:
+        same_suffix = job.families[-2]
+        tools = {*same_suffix.finished, *same_suffix.running}
+        return [curve for tool in sorted(tools) if (curve := self._like(job, tool, 0.0)[0])]
+
+    @staticmethod
+    def _unknown_kin(job: Job) -> int:
+        """The size of the job's widest family of which no file has been tried."""
+        return next((family.queued for family in job.families[::-1] if not family.tried), 0)
+
+
+def _teaches(phase: Phase) -> bool:
+    return not (phase.light or phase.reserved)

@@ -1,0 +1,124 @@
+"""Keeps the phases that have started inside the budget when their forecasts turn out wrong.
+
+A pause loses no work but frees nothing, so it comes first. The phase nearest to its peak goes on,
+since passing the peak is what frees memory. A restart is for when even that one has no room.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jobserver.curve import Curve
+from jobserver.scheduler.nodes import Phase, State
+
+# Seconds from memory growing to its phase being stopped: one reading and one signal, with slack.
+REACTION = 0.025
+_MOST_RESTARTS = 4
+_GROWING = 0.04  # of its size
+# What to keep for one phase of unknown size when nothing could be restarted to make room for it.
+_BLIND_SHARE = 0.5
+
+
+class Relief(NamedTuple):
+    stopped: set[Phase]  # those that should be paused now; the rest may run
+    victims: list[Phase]
+    cornered: Phase | None  # the only one left, and still out of room
+
+
+class _Claim(NamedTuple):
+    phase: Phase
+    future: Curve
+    need: float  # until its peak
+    step: float  # until we could stop it
+
+
+def relieve(phases: Sequence[Phase], budget: float, future_of: Callable[[Phase], Curve]) -> Relief:
+    dying = sum(phase.size for phase in phases if phase.state is State.DYING)
+    free = budget - sum(phase.size for phase in phases)
+    claims = [
+        _claim(phase, future_of(phase))
+        for phase in phases
+        if phase.state is not State.DYING and not phase.reserved
+    ]
+    growing = [claim for claim in claims if claim.need > claim.phase.size * _GROWING]
+    growing.sort(key=lambda claim: (claim.future.peak_time, -claim.phase.size))
+    steady = [claim for claim in claims if claim.need <= claim.phase.size * _GROWING]
+
+    if not growing:
+        growing = sorted(steady, key=lambda claim: -claim.phase.age)[:1]
+        steady = [claim for claim in steady if claim not in growing]
+    if not growing:
+        return Relief(set(), [], None)
+    leader = max(growing, key=lambda claim: claim.phase.size / (claim.phase.size + claim.need + 1))
+    if leader.phase.guessing:
+        leader = max(growing, key=lambda claim: claim.phase.size)
+    followers = [claim for claim in growing if claim is not leader]
+
+    stopped = set()
+    releases = sum(max(0, c.phase.size - c.future.at(leader.future.peak_time)) for c in steady)
+    keep = max(leader.step, leader.need * _KEEP - releases)
+    if leader.phase.guessing and not any(_can_restart(claim.phase) for claim in followers):
+        keep = max(keep, budget * _BLIND_SHARE - leader.phase.size)
+    room = free - keep
+    for claim in followers:
+        # Twice the room to resume as to go on, or it would stop again at the next reading.
+        if room < claim.step * (2 if claim.phase.state is State.PAUSED else 1):
+            stopped.add(claim.phase)
+        else:
+            room -= claim.step
+    if free + dying >= leader.step:
+        if free < leader.step:
+            stopped.add(leader.phase)
+        return Relief(stopped, [], None)
+
+    if free < 0:
+        stopped.update(claim.phase for claim in steady if claim.step > 0)
+    others = [claim.phase for claim in claims if claim is not leader]
+    victims = _choose_victims(others, leader.step - free - dying)
+    moving = [claim for claim in steady if claim.phase not in stopped]
+    if moving and free + dying >= 0:
+        wait = min(_time_to_free(claim, leader.step - free) for claim in moving)
+        if not victims or wait * (len(stopped) + 1) * _WAIT < sum(victim.age for victim in victims):
+            return Relief({*stopped, leader.phase}, [], None)
+    if victims:
+        return Relief({*stopped, leader.phase}, victims, None)
+    if any(phase.size > budget * _GROWING for phase in others) and _can_restart(leader.phase):
+        # The others cannot start again, so it is the leader that has to make way.
+        return Relief(stopped, [leader.phase], None)
+    return Relief(stopped, [], None if dying else leader.phase)
+
+
+_KEEP = 1.0
+_WAIT = 1.0
+
+
+def _claim(phase: Phase, future: Curve) -> _Claim:
+    step = phase.trace.growth(4 * REACTION) * REACTION
+    need = future.peak - phase.size
+    if need > phase.size * _GROWING:
+        step = max(step, future.at(min(REACTION, future.seconds)) - phase.size)
+    return _Claim(phase, future, max(need, step), step)
+
+
+def _time_to_free(claim: _Claim, amount: float) -> float:
+    enough = claim.phase.size - amount
+    points = zip(claim.future.times, claim.future.sizes, strict=True)
+    return next((time for time, size in points if size <= enough), claim.future.seconds)
+
+
+def _can_restart(phase: Phase) -> bool:
+    return phase.restartable and not phase.children and phase.restarts < _MOST_RESTARTS
+
+
+def _choose_victims(phases: Sequence[Phase], shortfall: float) -> list[Phase]:
+    """Those that lose the least work for the memory they free."""
+    candidates = [phase for phase in phases if _can_restart(phase) and phase.size]
+    candidates.sort(
+        key=lambda phase: (phase.streams, phase.age * (1 + phase.restarts) / phase.size)
+    )
+    victims = []
+    for phase in candidates:
+        victims.append(phase)
+        shortfall -= phase.size
+        if shortfall <= 0:
+            break
+    return victims

@@ -1,0 +1,1 @@
+"""The GNU make token protocol, and the -j options of its clients."""

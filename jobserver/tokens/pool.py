@@ -1,0 +1,126 @@
+"""The token pool.
+
+Who holds a token when: the command starts in one slot that no token stands for. A client takes a
+token for each further job and gives it back as the job ends. Whatever waits at the gate never
+touches one: the scheduler counts its slot, and the pool offers that many fewer. So each decision
+runs between `slots()`, which says how many slots the tree may fill, and `settle()`, which offers
+clients the rest.
+"""
+
+import contextlib
+import fcntl
+import os
+import sys
+import termios
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+_FIRST_QUIET_FD = 100  # as in gate.c
+_CHUNK = 65536
+
+
+class Pool(ABC):
+    path: str  # of the fifo that tokens are taken from
+    returns_path: str  # and of the one that gated clients give them back to
+    out = 0  # tokens that clients hold, as far as we can know
+
+    def __init__(self) -> None:
+        self.fd = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
+
+    @abstractmethod
+    def slots(self, cap: int, load: int, wanted: int) -> int:
+        """`wanted` is how many things wait for a slot."""
+
+    @abstractmethod
+    def settle(self, cap: int, load: int, most_lent: int) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def open_for_command(self) -> list[int]:
+        """Inheritable descriptors for the R,W form."""
+        opened = [os.open(self.path, os.O_RDWR) for _ in "RW"]
+        try:
+            return [fcntl.fcntl(fd, fcntl.F_DUPFD, _FIRST_QUIET_FD) for fd in opened]
+        except OSError:  # a very low `ulimit -n`
+            return [fcntl.fcntl(fd, fcntl.F_DUPFD, 3) for fd in opened]
+        finally:
+            for fd in opened:
+                os.close(fd)
+
+
+class OwnPool(Pool):
+    """A make takes a token back microseconds after returning it, so it would never give one up.
+    Gated clients therefore return theirs to a second fifo, and we decide who gets it next.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.path = os.path.join(folder, "tokens")
+        self.returns_path = os.path.join(folder, "returns")
+        for path in (self.path, self.returns_path):
+            os.mkfifo(path, 0o600)
+        super().__init__()
+        self.returns_fd = os.open(self.returns_path, os.O_RDWR | os.O_NONBLOCK)
+        self.offered = 0
+
+    def collect_returns(self, known_to_be_held: Callable[[], int]) -> None:
+        returned = len(_take(self.returns_fd, _CHUNK))
+        self._count_offer()
+        # A client that gives back more than it took must not free what others hold.
+        self.out = max(self.out - returned, min(self.out, known_to_be_held()))
+
+    def slots(self, cap: int, load: int, wanted: int) -> int:
+        self._count_offer()
+        if self.offered and (wanted or self.offered > cap - load - self.out):
+            taken = len(_take(self.fd, _CHUNK))
+            self.out = max(0, self.out + self.offered - taken)
+            self.offered = 0
+        return cap - self.out
+
+    def settle(self, cap: int, load: int, most_lent: int) -> None:
+        free = cap - max(load, 1 - most_lent) - self.out
+        if free > self.offered:
+            with contextlib.suppress(BlockingIOError):
+                self.offered += os.write(self.fd, b"+" * (free - self.offered))
+
+    def _count_offer(self) -> None:
+        present = int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        self.out = max(0, self.out + self.offered - present)
+        self.offered = present
+
+    def close(self) -> None:
+        os.close(self.fd)
+        os.close(self.returns_fd)
+
+
+class OuterPool(Pool):
+    """An outer make's pool. Clients use it directly, and we take tokens for the gate's slots."""
+
+    def __init__(self, path: str, jobs: int | None) -> None:
+        self.path = self.returns_path = path
+        self.jobs = jobs
+        super().__init__()
+        self._held = b""
+
+    def slots(self, cap: int, load: int, wanted: int) -> int:
+        missing = min(cap, load + wanted) - 1 - len(self._held)
+        if missing > 0:
+            self._held += _take(self.fd, missing)
+        return min(cap, 1 + len(self._held))
+
+    def settle(self, cap: int, load: int, most_lent: int) -> None:
+        needed = max(0, load - 1)
+        if len(self._held) > needed:
+            os.write(self.fd, self._held[needed:])
+            self._held = self._held[:needed]
+
+    def close(self) -> None:
+        self.settle(0, 0, 0)
+        os.close(self.fd)
+
+
+def _take(fd: int, most: int) -> bytes:
+    try:
+        return os.read(fd, most)
+    except BlockingIOError:
+        return b""

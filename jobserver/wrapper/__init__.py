@@ -1,0 +1,1 @@
+"""Runs a command and serves its build: the part that touches processes and descriptors."""

@@ -1,0 +1,127 @@
+"""What the parts of a running wrapper share."""
+
+import itertools
+import time
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from jobserver.history import History
+from jobserver.journal.writer import Journal
+from jobserver.limits import MemoryMeter
+from jobserver.messages import say
+from jobserver.scheduler import Node, Order, Scheduler, State
+from jobserver.wrapper.recall import Recall
+from jobserver.wrapper.server import Server
+from jobserver.wrapper.settings import Settings
+
+if TYPE_CHECKING:
+    from jobserver.wrapper.sessions.base import Session, Watched
+    from jobserver.wrapper.sessions.clients import ClientSession
+    from jobserver.wrapper.sessions.ninja import NinjaSession
+    from jobserver.wrapper.sessions.tasks import TaskSession
+
+_MOST_STEMS = 4096
+
+
+class Build:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: str,
+        server: Server,
+        meter: MemoryMeter,
+        history: History,
+        journal: Journal,
+    ) -> None:
+        self.settings = settings
+        self.folder = folder
+        self.server = server
+        self.meter = meter
+        self.journal = journal
+        self.cap = settings.cpus.count
+        self.most_tokens: int | None = None  # without the gate, a count that fits the memory
+        self.scheduler = Scheduler(self.cap)
+        self.recall = Recall(history, self.scheduler.forecaster)
+        self.now = 0.0
+        self.interrupted = False
+        self.sessions: dict[str, Session] = {}
+        self.by_node: dict[Node, Session] = {}
+        self.watched: dict[Node, Watched] = {}
+        self.clients: set[ClientSession] = set()
+        self.ninjas: set[NinjaSession] = set()
+        self.ended_ninjas: set[str] = set()
+        self.tasks: dict[int, list[TaskSession]] = {}
+        self.remote_jobs = 0
+        self.positions: dict[str, int] = {}  # of sources, in manifests that we reordered
+        self._token_jobs: dict[str, Node] = {}
+        self._token_job_names: dict[Node, str] = {}
+        self._stems: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._serials = itertools.count(1)
+        self._said: set[str] = set()
+        self._epoch = time.monotonic()
+
+    def tick(self) -> float:
+        self.now = time.monotonic() - self._epoch
+        return self.now
+
+    def skip_suspended_time(self) -> None:
+        self._epoch = time.monotonic() - self.now
+
+    def new_id(self) -> str:
+        return str(next(self._serials))
+
+    def record(self, event: str, **fields: object) -> None:
+        self.journal.write(self.now, event, fields)
+
+    def record_order(self, order: Order, name: str) -> None:
+        self.record(order.value, id=name)
+
+    def warn_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            say(line)
+
+    def explain(self, line: str) -> None:
+        if self.settings.verbosity > 0:
+            say(line)
+
+    def slot_named(self, name: str, pid: int) -> Node:
+        """The node that a process with JOBSERVER_JOB=`name` runs in."""
+        for task in self._tasks_above(pid):
+            if task.node.state is State.RUNNING and not task.node.children:
+                return task.node
+        session = self.sessions.get(name.partition(".")[0])
+        if session is None:
+            return self.scheduler.slots.root
+        if not session.spends_tokens:
+            return session.node
+        name = name if "." in name else f"{name}.{pid}"
+        if name not in self._token_jobs:
+            node = self._token_jobs[name] = Node()
+            node.has_token, node.state = True, State.RUNNING
+            self._token_job_names[node] = name
+        return self._token_jobs[name]
+
+    def _tasks_above(self, pid: int) -> "list[TaskSession]":
+        if not self.tasks:
+            return []
+        from jobserver.processes import lineage
+
+        holders = itertools.islice(lineage(pid), 1, None)
+        return next((self.tasks[holder] for holder in holders if holder in self.tasks), [])
+
+    def remove(self, node: Node) -> None:
+        parent = node.parent
+        self.scheduler.remove(node)
+        if parent in self._token_job_names and not parent.children:
+            del self._token_jobs[self._token_job_names.pop(parent)]
+
+    def source_of_stem(self, job: str, stem: str) -> str:
+        return self._stems.get((job, stem), "")
+
+    def note_stem(self, job: str, stem: str, source: str) -> None:
+        """nvcc's later phases name only a temporary file, which keeps the source's stem."""
+        self._stems[job, stem] = source
+        self._stems.move_to_end((job, stem))
+        if len(self._stems) > _MOST_STEMS:
+            self._stems.popitem(last=False)

@@ -1,0 +1,184 @@
+"""Starts the command, and sees that signals reach it as they would without us."""
+
+import contextlib
+import errno
+import os
+import signal
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from jobserver.errors import JobserverError
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_PASSED_SIGNALS = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP)
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_WITNESS_SECONDS = 0.05
+
+# Outlives a SIGKILL of the wrapper. Its input is the command's pid, then lines of paused pids.
+# Last it relays returned tokens, for as long as a daemon still has the pool open.
+_JANITOR = """
+read -r command
+while read -r line; do paused=$line; [ "$line" = done ] && command= paused=; done
+[ -z "$paused" ] || kill -CONT $paused
+[ -z "$command" ] || kill -TERM $command
+rm -rf "$0"
+exec cat <&3
+"""
+
+
+def spawn(argv: Sequence[str], environment: Mapping[str, str]) -> int:
+    try:
+        try:
+            return os.posix_spawnp(argv[0], argv, environment, setsigdef=_IGNORED_BY_PYTHON)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A shell runs a script that has no #! line, so we do too.
+            through_shell = ["sh", "-c", 'exec "$@"', "sh", *argv]
+            return os.posix_spawn(
+                "/bin/sh", through_shell, environment, setsigdef=_IGNORED_BY_PYTHON
+            )
+    except OSError as error:
+        raise launch_error(argv[0], error) from None
+
+
+def replace_with(argv: Sequence[str], environment: Mapping[str, str]) -> None:
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], list(argv), environment)
+    except OSError as error:
+        raise launch_error(argv[0], error) from None
+
+
+def launch_error(program: str, error: OSError) -> JobserverError:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return JobserverError(f"{program}: command not found. Check its spelling and PATH.", 127)
+    return JobserverError(f"{program}: cannot run it: {error.strerror}. Is it executable?", 126)
+
+
+def end_as(status: int) -> int:
+    """The exit code for a wait status. For a signal we die of it too, as shells expect."""
+    if not os.WIFSIGNALED(status):
+        return os.WEXITSTATUS(status)
+    import resource
+
+    number = os.WTERMSIG(status)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError, ValueError):
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    return 128 + number  # the first process of a container cannot signal itself
+
+
+class _Shell:
+    """A shell that waits on a pipe from us."""
+
+    def __init__(self, script: str, name: str, files: Mapping[int, int], own_session: bool) -> None:
+        read_end, self._pipe = os.pipe()
+        actions: list[tuple[int | str, ...]] = [(os.POSIX_SPAWN_DUP2, read_end, 0)]
+        actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
+        actions += [(os.POSIX_SPAWN_DUP2, source, target) for target, source in files.items()]
+        try:
+            self.pid = os.posix_spawn(
+                "/bin/sh",
+                ["sh", "-c", script, name],
+                {"PATH": os.defpath},
+                file_actions=actions,
+                setsid=own_session,
+            )
+        finally:
+            os.close(read_end)
+
+    def tell(self, words: Iterable[object]) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._pipe, f"{' '.join(map(str, words))}\n".encode())
+
+    def hang_up(self) -> None:
+        os.close(self._pipe)
+
+    def end(self) -> None:
+        with contextlib.suppress(OSError):
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+        self.hang_up()
+
+
+class Janitor(_Shell):
+    def __init__(self, folder: str, tokens_fd: int | None, returns_path: str | None) -> None:
+        self._returns = os.open(returns_path or os.devnull, os.O_RDONLY)
+        files = {3: self._returns}
+        tokens = os.dup(tokens_fd) if tokens_fd is not None else None
+        if tokens is not None:
+            files = {1: tokens, **files}
+        super().__init__(_JANITOR, folder, files, own_session=True)
+        if tokens is not None:
+            os.close(tokens)
+
+    def retire(self) -> None:
+        """Call once the pool is closed."""
+        import select
+
+        poll = select.poll()
+        poll.register(self._returns, select.POLLIN)
+        if poll.poll(0):  # no writer is left
+            self.end()
+        else:
+            self.tell(["done"])
+            self.hang_up()
+
+
+class Signals:
+    """Collects our signals on a descriptor, and passes on those that were sent to us alone.
+
+    A signal to the process group has already reached the command, and a second copy would cut
+    short make's clean-up. Nothing in a signal says how it was sent, so a witness in our group
+    shows it by getting the signal too.
+    """
+
+    def __init__(self) -> None:
+        self.fd, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        wanted = [n for n in _PASSED_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
+        for number in (*wanted, signal.SIGCHLD):
+            signal.signal(number, _wake)
+        self._witness = self._new_witness()
+
+    @staticmethod
+    def _new_witness() -> _Shell:
+        return _Shell("ulimit -c 0; read -r _", "jobserver-witness", {}, own_session=False)
+
+    def received(self) -> list[int]:
+        with contextlib.suppress(BlockingIOError):
+            return [number for number in os.read(self.fd, 256) if number != signal.SIGCHLD]
+        return []
+
+    def pass_on(self, number: int, pid: int) -> bool:
+        """Returns whether the whole process group had the signal."""
+        deadline = time.monotonic() + _WITNESS_SECONDS
+        flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+        while (
+            not (seen := os.waitid(os.P_PID, self._witness.pid, flags))
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.002)
+        if seen:
+            self._witness.end()
+            self._witness = self._new_witness()
+        else:
+            os.kill(pid, number)
+        return bool(seen)
+
+    @staticmethod
+    def suspend() -> None:
+        """Returns when we are continued."""
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, _wake)
+
+    def close(self) -> None:
+        self._witness.end()
+
+
+def _wake(_number: int, _frame: object) -> None:
+    """The wake-up descriptor carries the signal to the main loop."""

@@ -1,0 +1,76 @@
+"""Derives a manifest that starts long compiles first, for graphs larger than the look-ahead.
+
+It runs in another process: a large manifest takes seconds and more memory than the wrapper has.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+
+from jobserver.wrapper.build import Build
+from jobserver.wrapper.recall import key_of
+
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# The build's PYTHONPATH and folder may shadow any module, ours included.
+_BOOTSTRAP = (
+    "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
+    "runpy.run_module('jobserver.pools.reorder', run_name='__main__')"
+)
+
+
+def has_static_pools(folder: str) -> bool:
+    """Whether our CMake module set pools here, which the scheduler has no need of."""
+    return os.path.exists(os.path.join(folder, "CMakeFiles", "jobserver-pools"))
+
+
+class Reordering:
+    def __init__(
+        self, build: Build, folder: str, manifest: str, done: Callable[[bool], None]
+    ) -> None:
+        import subprocess
+
+        self._build = build
+        self._done = done
+        self._output = b""
+        self._process = None
+        self.derived = os.path.join(build.folder, f"derived-{build.new_id()}.ninja")
+        arguments = [manifest, self.derived, "--history", build.recall.history.path]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, _PACKAGE_PARENT, *arguments],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if build.settings.verbosity > 0 else subprocess.DEVNULL,
+            )
+        except (OSError, ValueError):
+            done(False)
+            return
+        assert self._process.stdout
+        self._pipe = self._process.stdout
+        build.server.watch(self._pipe.fileno(), self._read)
+
+    def _read(self) -> None:
+        if chunk := os.read(self._pipe.fileno(), 1 << 20):
+            self._output += chunk
+            return
+        succeeded = self._reap() == 0
+        if succeeded:
+            sources = [key_of(source) for source in json.loads(self._output)["sources"]]
+            self._build.positions.update({source: at for at, source in enumerate(sources, start=1)})
+            self._build.record("plan", sources=sources)
+        self._output = b""
+        self._done(succeeded)
+
+    def cancel(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._reap()
+
+    def _reap(self) -> int:
+        assert self._process
+        self._build.server.unwatch(self._pipe.fileno())
+        self._pipe.close()
+        status, self._process = self._process.wait(), None
+        return status

@@ -1,0 +1,32 @@
+"""The private folder that holds one run's socket, fifos and derived manifests."""
+
+import contextlib
+import os
+import re
+
+from jobserver.errors import JobserverError
+from jobserver.folders import temporary_roots
+
+_LONGEST_ROOT = 64  # a socket's whole path must fit in 108 bytes
+_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)  # it goes into MAKEFLAGS unquoted
+
+
+def make_workspace() -> str:
+    for root in temporary_roots():
+        if len(root) <= _LONGEST_ROOT and _PLAIN_PATH.fullmatch(root):
+            folder = os.path.join(root, f"jobserver-{os.urandom(6).hex()}")
+            with contextlib.suppress(OSError):
+                os.mkdir(folder, 0o700)
+                return folder
+    raise JobserverError("no temporary folder is writable; set TMPDIR to a short path that is")
+
+
+def remove_workspace(folder: str) -> None:
+    for parent, folders, files in os.walk(folder, topdown=False):
+        with contextlib.suppress(OSError):
+            for name in files:
+                os.unlink(os.path.join(parent, name))
+            for name in folders:
+                os.rmdir(os.path.join(parent, name))
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
