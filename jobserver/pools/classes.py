@@ -29,7 +29,7 @@ _BY_SUFFIX = {
 
 def class_of_source(path: str, for_gpu: bool = False) -> JobClass | None:
     """None if `path` is no source file. `for_gpu` says that nvcc or hipcc compiles it as CUDA."""
-    job_class = _BY_SUFFIX.get(path.rpartition(".")[2])
+    job_class = _BY_SUFFIX.get(path.rpartition(".")[2]) if "." in path else None
     if job_class is CUDA or (job_class and for_gpu):
         # Folders further up are named after the project or its user, not after the file.
         nearby = "/".join(path.rsplit("/", 3)[-3:])

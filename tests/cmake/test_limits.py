@@ -31,7 +31,7 @@ LAYOUTS = {
         "sys/fs/cgroup/memory.high": f"{700 << 20}\n",
     },
     "v1 in a container, beside v2": {
-        "proc/self/cgroup": "3:cpuset:/docker/x\n2:cpu,cpuacct:/docker/x\n1:memory:/docker/x\n0::/\n",
+        "proc/self/cgroup": "3:cpuset:/x\n2:cpu,cpuacct:/docker/x\n1:memory:/docker/x\n0::/\n",
         "proc/self/mountinfo": V2_MOUNT.format("/") + V1_MOUNTS,
         "sys/c pu/cpu.cfs_quota_us": "100000\n",
         "sys/c pu/cpu.cfs_period_us": "100000\n",
