@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jobserver.errors import JobserverError
 from jobserver.messages import printable
+from jobserver.tokens.makeflags import parse_makeflags
 
 _MARK_RECIPE = "start the make recipe with '+', and have each step between keep its descriptors"
 
@@ -20,24 +21,13 @@ class Jobserver(NamedTuple):
 
 def find_jobserver(environment: Mapping[str, str]) -> Jobserver | None:
     # cargo serves the same protocol to build scripts.
-    found = (
-        parse_makeflags(environment.get(name, "")) for name in ("CARGO_MAKEFLAGS", "MAKEFLAGS")
-    )
-    return next(filter(None, found), None)
-
-
-def parse_makeflags(text: str) -> Jobserver | None:
-    auth = jobs = None
-    for escaped in re.findall(r"(?:\\.|\S)+", text, re.ASCII | re.DOTALL):
-        word = re.sub(r"\\(.)", r"\1", escaped, flags=re.DOTALL)
-        if word == "--":  # Variables follow.
-            break
-        name, _, value = word.partition("=")
-        if name in ("--jobserver-auth", "--jobserver-fds"):
-            auth = value  # The last one counts.
-        elif match := re.fullmatch(r"-j([0-9]{1,6})", word):
-            jobs = int(match[1]) or None
-    return None if auth is None else Jobserver(auth, jobs)
+    for variable in ("CARGO_MAKEFLAGS", "MAKEFLAGS"):
+        flags = parse_makeflags(environment.get(variable, ""))
+        if flags.auths:
+            # The last one counts. Make puts a backslash before each blank in a path.
+            auth = re.sub(r"\\(.)", r"\1", flags.auths[-1], flags=re.DOTALL)
+            return Jobserver(auth, flags.jobs or None)
+    return None
 
 
 def open_jobserver(jobserver: Jobserver) -> tuple[int, int] | None:

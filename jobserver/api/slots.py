@@ -47,19 +47,18 @@ _in_task = False
 
 
 class SlotPool:
-    def __init__(self, source: Source, *, in_task: bool) -> None:
+    def __init__(self, source: Source) -> None:
         self.source = source
-        self._own_slot = Slot(self, lambda: None, None) if in_task else None
         self._waiting: deque[Request] = deque()
         self._wakeup: tuple[int, int] | None = None  # A pipe, while the watching thread runs.
 
     def request(self, memory: int, outer: Slot | None) -> Request:
         """Ask for a slot. End each request with `finish`. Its callbacks must not block."""
         with _lock:
-            while outer and outer.pool is self and outer.released and not outer.lent:
+            if outer and outer.pool is not self:  # It was held before a fork.
+                outer = None
+            while outer and outer.released and not outer.lent:
                 outer = outer.outer
-            if not outer or outer.pool is not self:
-                outer = self._own_slot
             request = Request(memory, outer)
             if outer:
                 outer.borrowers.append(request)
@@ -160,7 +159,7 @@ def slot_pool() -> SlotPool:
     """This process's pool. Raises JobserverError if the environment names a broken jobserver."""
     global _pool
     with _lock:
-        _pool = _pool or SlotPool(find_source(in_task=_in_task), in_task=_in_task)
+        _pool = _pool or SlotPool(find_source(in_task=_in_task))
         return _pool
 
 

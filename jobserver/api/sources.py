@@ -52,8 +52,8 @@ class Source:
 class MakeSource(Source):
     """A GNU make client. Make gave this process one slot; each further one is a byte of a pipe."""
 
-    def __init__(self, reader: int, writer: int, jobs: int | None, implicit_slots: int) -> None:
-        super().__init__(lambda: implicit_slots + len(self._tokens))
+    def __init__(self, reader: int, writer: int, jobs: int | None) -> None:
+        super().__init__(lambda: 1 + len(self._tokens))
         self._reader, self._writer, self._jobs = reader, writer, jobs
         self._tokens = bytearray()
 
@@ -91,17 +91,19 @@ class MakeSource(Source):
 class WrapperSource(Source):
     """Each slot is a connection to the wrapper, so it returns when its holder dies."""
 
-    def __init__(self, address: str, local_capacity: Callable[[], int]) -> None:
+    def __init__(self, address: str, local_capacity: Callable[[], int], *, in_task: bool) -> None:
         super().__init__(local_capacity)
         self._address: str | None = address  # None once the wrapper has gone.
+        self._in_task = in_task
         self._granted: set[socket.socket] = set()
         self._asking: socket.socket | None = None
         self._asked_memory = 0
+        self._passed_on: socket.socket | None = None  # Already granted, for what is being asked.
 
     def take(self, memory: int) -> GiveBack | None:
         if self._address:
             try:
-                return self._ask(self._address, memory)
+                connection = self._ask(self._address, memory)
             except (FileNotFoundError, NotADirectoryError, PermissionError, ConnectionError):
                 # Daemons outlive the build that started them.
                 self._address = None
@@ -111,24 +113,33 @@ class WrapperSource(Source):
                 raise JobserverError(
                     f"cannot ask the wrapper at {self._address} for a slot: {error}"
                 ) from error
+            else:
+                if not connection:
+                    return None
+                self._granted.add(connection)
+                self._held += 1
+                return lambda: self._release(connection, memory)
         return super().take(memory)
 
     def descriptor(self) -> int | None:
         return self._asking.fileno() if self._asking else None
 
     def withdraw(self) -> None:
-        if self._asking:
-            self._asking.close()
-            self._asking = None
+        for connection in filter(None, (self._asking, self._passed_on)):
+            connection.close()
+        self._asking = self._passed_on = None
 
     def disown(self) -> None:
         self.withdraw()
         for connection in self._granted:
             connection.close()
 
-    def _ask(self, address: str, memory: int) -> GiveBack | None:
+    def _ask(self, address: str, memory: int) -> socket.socket | None:
         if memory != self._asked_memory:
             self.withdraw()
+        if self._passed_on:
+            connection, self._passed_on = self._passed_on, None
+            return connection
         if not self._asking:
             self._asked_memory = memory
             self._asking = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -143,26 +154,30 @@ class WrapperSource(Source):
         if answer.split(b"\0")[0] != b"go":
             raise ConnectionError
         connection, self._asking = self._asking, None
-        self._granted.add(connection)
-        self._held += 1
+        return connection
 
-        def give_back() -> None:
-            self._held -= 1
-            self._granted.remove(connection)
-            connection.close()
-
-        return give_back
+    def _release(self, connection: socket.socket, memory: int) -> None:
+        self._held -= 1
+        self._granted.remove(connection)
+        if self._in_task and self._asking:
+            # This may be the slot that our parent holds for us. The wrapper cannot tell which of
+            # the parent's that is, and may have queued our next request for another.
+            self.withdraw()
+            if memory == self._asked_memory:
+                self._passed_on = connection
+                return
+        connection.close()
 
 
 def find_source(*, in_task: bool) -> Source:
     """The source that the environment names.
 
-    `in_task` is for a process that already runs on a slot of its parent's. That slot is the one
-    that make would give it, and with no pool to share, the only one that it can count on.
+    `in_task` is for a process that runs on a slot of its parent's. With no pool to share, that
+    slot is the only one it can count on.
     """
-    local_capacity: Callable[[], int] = (lambda: 0) if in_task else cpu_count
+    local_capacity: Callable[[], int] = (lambda: 1) if in_task else cpu_count
     if address := os.environ.get("JOBSERVER_SOCKET"):
-        return WrapperSource(address, local_capacity)
+        return WrapperSource(address, local_capacity, in_task=in_task)
     try:
         jobserver = find_jobserver(os.environ)
         if jobserver is None:
@@ -173,7 +188,4 @@ def find_source(*, in_task: bool) -> Source:
             raise
         # A spawned worker inherits MAKEFLAGS, but not the descriptors that it names.
         return Source(local_capacity)
-    implicit_slots = 0 if in_task else 1
-    if pipe is None:
-        return Source(lambda: implicit_slots)
-    return MakeSource(*pipe, jobserver.jobs, implicit_slots)
+    return MakeSource(*pipe, jobserver.jobs) if pipe else Source(lambda: 1)

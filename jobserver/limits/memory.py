@@ -114,7 +114,7 @@ class _Cgroup(_Source):
         try:
             used = self.usage.used()
         except (OSError, ValueError) as error:
-            self._probe.note_failure(self.usage.last_path, error)
+            self._probe.note_failure(f"{self.usage.folder}/{self.usage.last_name}", error)
             # The limit holds even where we cannot tell how much of it is taken.
             return self.last or MemoryLimit(limit, limit, source, path)
         return MemoryLimit(max(0, limit - used), limit, source, path)

@@ -65,8 +65,16 @@ def parse_limit(content: bytes) -> int | None:
     return limit if limit < 1 << 62 else None
 
 
-def field(content: bytes, name: bytes) -> int:
-    """The number after `name` in a file of "name number" lines. ValueError if there is none."""
-    key = name + b" "
-    start = len(key) if content.startswith(key) else content.index(b"\n" + key) + 1 + len(key)
+def find_field(content: bytes, name: bytes) -> int | None:
+    """The number after `name` in a file of "name number" lines, if there is such a line."""
+    start = content.find(b"\n%s " % name) + 1
+    if not start and not content.startswith(name + b" "):
+        return None
+    start += len(name)
     return parse_amount(content[start : content.index(b"\n", start)].removesuffix(b"kB"))
+
+
+def field(content: bytes, name: bytes) -> int:
+    if (amount := find_field(content, name)) is None:
+        raise ValueError("a line is missing")
+    return amount

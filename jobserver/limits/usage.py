@@ -4,7 +4,7 @@ import io
 import os
 from typing import NamedTuple
 
-from jobserver.limits.probe import Probe, field, parse_amount
+from jobserver.limits.probe import Probe, field, find_field, parse_amount
 
 _STAT_BYTES = 16384
 
@@ -30,12 +30,12 @@ class CgroupUsage:
 
     def __init__(self, folder: str, version: int, probe: Probe) -> None:
         self._probe = probe
-        self._folder = folder
+        self.folder = folder
         self._version = version
         self._names = _StatNames(*(_V1_NAMES if version == 1 else _V2_NAMES).split())
         self._files: dict[str, io.FileIO] = {}
         self._host_slab: tuple[int, int] | None = None
-        self.last_path = folder  # The file to blame for an error.
+        self.last_name = ""  # The file to blame for an error.
 
     def close(self) -> None:
         while self._files:
@@ -43,7 +43,7 @@ class CgroupUsage:
 
     def refresh(self) -> None:
         """Re-read what changes slowly."""
-        if self._version == 1 and os.path.exists(f"{self._folder}/memory.kmem.usage_in_bytes"):
+        if self._version == 1 and os.path.exists(f"{self.folder}/memory.kmem.usage_in_bytes"):
             self._host_slab = self._probe.read(f"{self._probe.proc}/meminfo", _parse_host_slab)
 
     def used(self) -> int:
@@ -63,8 +63,7 @@ class CgroupUsage:
         names = self._names
         cache = field(stat, names.active_file) + field(stat, names.inactive_file)
         held = _field_or_zero(stat, names.anonymous)
-        if names.shmem in stat:
-            shmem = field(stat, names.shmem)
+        if (shmem := find_field(stat, names.shmem)) is not None:
             held += shmem
             # Cache is on neither list while it is being added or reclaimed. With large folios
             # that is tens of MiB for each CPU, just when the cgroup is full.
@@ -83,15 +82,15 @@ class CgroupUsage:
         return max(0, min(kernel - host_pinned, host_reclaimable))
 
     def _read(self, name: str) -> bytes:
-        self.last_path = path = f"{self._folder}/{name}"
+        self.last_name = name
         if name not in self._files:
-            self._files[name] = io.FileIO(path)
+            self._files[name] = io.FileIO(f"{self.folder}/{name}")
         return os.pread(self._files[name].fileno(), _STAT_BYTES, 0)
 
 
 def _field_or_zero(content: bytes, name: bytes) -> int:
     """For a line that older kernels lack."""
-    return field(content, name) if name + b" " in content else 0
+    return find_field(content, name) or 0
 
 
 def _parse_host_slab(meminfo: bytes) -> tuple[int, int]:
