@@ -1,1 +1,4 @@
 """Every event of a run, written as it happens. Displays and reports are made from it."""
+
+FORMAT = 1
+MOST_BYTES = 256 << 20  # of one journal

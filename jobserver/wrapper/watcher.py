@@ -57,7 +57,7 @@ class Watcher:
             self.limit, self.limit_source = cap, build.settings.memory.source
             self.outsiders = False
         self.budget = max(0.0, held + self._free - self._margin())
-        if build.now >= self._record_due:
+        if build.now >= self._record_due or build.journal.is_new_peak(held):
             self._record(held)
 
     def _measure(self) -> float:

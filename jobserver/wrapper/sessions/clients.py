@@ -30,6 +30,7 @@ class ClientSession(Session):
             self._orders = self._join("CARGO_MAKEFLAGS" if program == "cargo" else "")
         self.enter(Job(cpus=cpus, eager=True), hello.job)
         build.clients.add(self)
+        build.record("client", id=self.id, job=hello.job, program=program)
 
     def orders(self) -> list[str | int]:
         return self._orders

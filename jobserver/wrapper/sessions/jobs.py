@@ -40,6 +40,7 @@ class JobSession(Session):
             program=_program_of(command),
             threads=compiled.threads if compiled else 1,
             forecast_seconds=round(seconds, 3),
+            position=job.position,
         )
         if self.ninja:
             self.ninja.add(self)

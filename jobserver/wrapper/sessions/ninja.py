@@ -53,7 +53,18 @@ class NinjaSession(Session):
         self._unreported: list[int] = []  # jobs that ended, whose output it may still be reading
         self._dismissed_waiters = False
         build.ninjas.add(self)
-        build.record("ninja", id=self.id, exe=hello.exe, folder=self._folder, width=self.width)
+        build.record(
+            "ninja",
+            id=self.id,
+            job=hello.job,
+            exe=hello.exe,
+            folder=self._folder,
+            manifest=options.manifest,
+            targets=options.others[options.others.index("--") + 1 :]
+            if "--" in options.others
+            else [],
+            width=self.width,
+        )
         self._launch(options.arguments(self.width))
 
     def _look_ahead(self) -> int:
