@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from jobserver.errors import JobserverError
 from jobserver.manifest import syntax
-from jobserver.manifest.syntax import GAP, NAME, BadSyntax, Template
+from jobserver.manifest.syntax import GAP, NAME, BadSyntax, Template, split_paths
 
 # What a rule may set, which is also what ninja itself asks of an edge.
 RULE_VARIABLES = frozenset(
@@ -73,7 +73,7 @@ class Edge:
         self.output_text = output_text
         self.input_text = input_text
         self.body = body  # each line of it starts with its newline
-        self.outputs = _paths(output_text.replace("|", " "))  # implicit ones too
+        self.outputs = split_paths(output_text.replace("|", " "))  # implicit ones too
         # ninja evaluates these two as it reads the edge, and all others once it has read all.
         self.pool = ""
         self.dyndep = ""
@@ -83,14 +83,14 @@ class Edge:
         return self.rule is PHONY
 
     def explicit_inputs(self) -> list[str]:
-        return _paths(self.input_text.partition("|")[0])
+        return split_paths(self.input_text.partition("|")[0])
 
     def dependencies(self) -> list[str]:
         """Explicit, implicit and order-only inputs. Nothing waits for a validation."""
-        return _paths(self.input_text.partition("|@")[0].replace("|", " "))
+        return split_paths(self.input_text.partition("|@")[0].replace("|", " "))
 
     def validations(self) -> list[str]:
-        return _paths(self.input_text.partition("|@")[2])
+        return split_paths(self.input_text.partition("|@")[2])
 
     def add_order_only(self, paths: list[str]) -> None:
         inputs, separator, validations = self.input_text.partition("|@")
@@ -116,7 +116,7 @@ class Edge:
         def lookup(name: str) -> str:
             if name in PATH_VARIABLES:
                 text = self.output_text if name == "out" else self.input_text
-                paths = map(quote, _paths(text.partition("|")[0]))
+                paths = map(quote, split_paths(text.partition("|")[0]))
                 return ("\n" if name == "in_newline" else " ").join(paths)
             if name in nearest:
                 return nearest[name]
@@ -166,10 +166,3 @@ def expand(template: Template, lookup: Callable[[str], str]) -> str:
     parts = template.copy()
     parts[1::2] = map(lookup, template[1::2])
     return syntax.join_within_limit(parts)
-
-
-def _paths(masked: str) -> list[str]:
-    paths = syntax.split_paths(masked)
-    if "./" in masked or "//" in masked or "/ " in (masked := masked + " ") or ". " in masked:
-        return [syntax.canonical(path) for path in paths]
-    return paths

@@ -15,9 +15,18 @@ GAP = r"[ \r]*"
 PIPE_VARIABLE = "jobserver.pipe"  # ninja has no escape for "|" in a path
 MAX_VALUE_BYTES = 64 << 20
 
-# The character, its mask, and how a manifest spells it. "$$" must be masked first.
-_ESCAPES = (("$", "\0d", "$$"), (" ", "\0s", "$ "), (":", "\0c", "$:"), ("\n", "\0n", "$^"))
-_ALL_ESCAPES = (*_ESCAPES, ("|", "\0p", f"${{{PIPE_VARIABLE}}}"))
+# The character, its mask, and how a manifest spells it.
+_ESCAPES = (
+    ("$", "\0d", "$$"),
+    (" ", "\0s", "$ "),
+    (":", "\0c", "$:"),
+    ("\n", "\0n", "$^"),
+    ("|", "\0p", f"${{{PIPE_VARIABLE}}}"),
+)
+_MASKS = {spelling: mask for _, mask, spelling in _ESCAPES}
+_SPELLINGS = {mask: spelling for _, mask, spelling in _ESCAPES}
+_ESCAPE = re.compile(r"\$[$ :^]")
+_MASK = re.compile("\0.")
 _COMMENT_OR_LINE_BREAK = re.compile(r"\n *#[^\n]*|\$\n *|\r")
 _REFERENCE = re.compile(rf"\$([a-zA-Z0-9_-]+|\{{{NAME}\}}|)")
 _SHELL_SAFE = re.compile(r"[a-zA-Z0-9_+./-]*")
@@ -44,10 +53,8 @@ def mask_file(text: str) -> str:
     text = "\n" + text
     if "\r" in text:
         text = text.replace("\r\n", "\n")
-    if "$" in text:
-        for _, mask, spelling in _ESCAPES:
-            text = text.replace(spelling, mask)
-    if "\r" in text or ("$" in text and "$\n" in text):
+    text = _ESCAPE.sub(lambda match: _MASKS[match[0]], text)
+    if "\r" in text or "$\n" in text:
         text = _COMMENT_OR_LINE_BREAK.sub(_mask_line_break, text)
     if not text.endswith("\n"):
         raise BadSyntax("the last line must end with a newline", line_at(text, len(text)))
@@ -70,33 +77,39 @@ def line_at(masked_file: str, offset: int) -> int:
 def plain(masked: str) -> str:
     """What masked text with no variables in it stands for."""
     if "\0" in masked:
-        for character, mask, _ in _ALL_ESCAPES:
+        for character, mask, _ in _ESCAPES:
             masked = masked.replace(mask, character)
     return masked
 
 
 def spell(masked: str) -> str:
     """Masked text as a manifest has it."""
-    if "\0" in masked:
-        for _, mask, spelling in _ALL_ESCAPES:
-            masked = masked.replace(mask, spelling)
-    return masked
+    return _MASK.sub(lambda match: _SPELLINGS[match[0]], masked) if "\0" in masked else masked
 
 
 def mask_path(path: str) -> str:
-    for character, mask, _ in _ALL_ESCAPES:
+    for character, mask, _ in _ESCAPES:
         path = path.replace(character, mask)
     return path
 
 
-def mask_value(value: str) -> str:
+def mask_value(value: str, first: bool = True) -> str:
     value = value.replace("$", "\0d").replace("\n", "\0n")
-    return "\0s" + value[1:] if value.startswith(" ") else value
+    return "\0s" + value[1:] if first and value.startswith(" ") else value
 
 
 def split_paths(masked: str) -> list[str]:
-    paths = list(filter(None, masked.split(" ")))  # a tab is part of a path
-    return [plain(path) for path in paths] if "\0" in masked else paths
+    """The canonical paths in masked text with no variables."""
+    if masked.isprintable():
+        paths = masked.split()
+    else:  # it has masks, or a tab, which is part of a path
+        paths = [plain(path) for path in masked.split(" ") if path]
+    if len(paths) == 1:
+        return [canonical(paths[0])]
+    masked += " "
+    if "./" in masked or "//" in masked or "/ " in masked or ". " in masked:
+        return [canonical(path) for path in paths]
+    return paths
 
 
 def parse_template(masked: str) -> Template:
@@ -113,7 +126,8 @@ def parse_template(masked: str) -> Template:
 
 def mask_template(template: Template) -> str:
     return "".join(
-        f"${{{part}}}" if index % 2 else mask_value(part) for index, part in enumerate(template)
+        f"${{{part}}}" if index % 2 else mask_value(part, first=not index)
+        for index, part in enumerate(template)
     )
 
 
@@ -125,7 +139,7 @@ def join_within_limit(parts: list[str]) -> str:
 
 def canonical(path: str) -> str:
     """The spelling under which ninja knows a path."""
-    if "./" in path or "//" in path or path.endswith(("/", ".")):
+    if "./" in path or "//" in path or path[-1] in "/.":
         return posixpath.normpath(path).replace("//", "/")
     return path
 

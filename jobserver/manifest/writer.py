@@ -6,6 +6,7 @@ variables that it would otherwise miss.
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 
 from jobserver.errors import JobserverError
@@ -21,21 +22,23 @@ from jobserver.manifest.model import (
     Scope,
 )
 
+_EDGES_PER_WRITE = 64
+_REQUIRED_VERSION = "ninja_required_version"
+
 
 def write_manifest(
     manifest: Manifest, path: str, comment: str, pools: Mapping[Edge, str] | None = None
 ) -> None:
     """Replace `path` in one step. `pools` moves edges to other pools of the manifest."""
-    try:
-        text = _Writer(manifest, pools or {}).text()
-    except syntax.BadSyntax as error:
-        raise JobserverError(f"{manifest.files[0]}: {error}") from None
     temporary = f"{path}.{os.getpid()}.tmp"
     try:
         with open(temporary, "xb") as file:
             file.write(os.fsencode(f"# {comment}\n"))
-            file.write(os.fsencode(text))
+            for masked in _Writer(manifest, pools or {}).pieces():
+                file.write(os.fsencode(syntax.spell(masked)))
         os.replace(temporary, path)
+    except syntax.BadSyntax as error:
+        raise JobserverError(f"{manifest.files[0]}: {error}") from None
     except OSError as error:
         raise JobserverError(f"cannot write {path}: {error.strerror}") from None
     finally:
@@ -57,16 +60,19 @@ class _Writer:
         self.inherited: dict[tuple[Rule, Scope, bool], dict[str, str]] = {}
         self.sets_rule_variables = not RULE_VARIABLES.isdisjoint(self.top.variables)
 
-    def text(self) -> str:
-        edges = "".join(map(self.edge, self.manifest.edges))
-        defaults = "".join(f"default {syntax.mask_path(t)}\n" for t in self.manifest.defaults)
-        version = self.variables.pop("ninja_required_version", None)
-        head = "".join(self.declarations())
-        if "\0n" in head or "\0n" in edges:
-            version = "1.14"  # a file that uses "$^" must ask for it itself
-        if version is not None:
-            head = f"ninja_required_version = {syntax.mask_value(version)}\n{head}"
-        return syntax.spell(f"{head}{edges}{defaults}")
+    def pieces(self) -> Iterator[str]:
+        edges = self.manifest.edges
+        # This also adds to the variables, so it comes before they are written.
+        lost = {
+            edge: self.lost_variables(edge)
+            for edge in edges
+            if edge.scope is not self.top or self.sets_rule_variables
+        }
+        yield "".join(self.declarations())
+        for start in range(0, len(edges), _EDGES_PER_WRITE):
+            some = edges[start : start + _EDGES_PER_WRITE]
+            yield "".join([self.edge(edge, lost.get(edge, "")) for edge in some])
+        yield "".join(f"default {syntax.mask_path(t)}\n" for t in self.manifest.defaults)
 
     def unique_rule_names(self) -> dict[Rule, str]:
         names: dict[str, Rule] = {}
@@ -78,6 +84,11 @@ class _Writer:
         return {rule: name for name, rule in names.items()}
 
     def declarations(self) -> Iterator[str]:
+        versions = {scope.variables.get(_REQUIRED_VERSION, "") for scope in self.manifest.scopes}
+        if newest := max(versions, key=lambda text: [*map(float, re.findall("[0-9]+", text))]):
+            # It must come before the syntax that it allows.
+            self.variables.pop(_REQUIRED_VERSION, None)
+            yield f"{_REQUIRED_VERSION} = {syntax.mask_value(newest)}\n"
         yield f"{syntax.PIPE_VARIABLE} = |\n"
         for name, value in self.variables.items():
             yield f"{name} = {syntax.mask_value(value)}\n"
@@ -90,10 +101,9 @@ class _Writer:
                     if template != [""]:
                         yield f"  {variable} = {syntax.mask_template(template)}\n"
 
-    def edge(self, edge: Edge) -> str:
-        body, mentions = edge.body, edge.rule.mentions
-        if edge.scope is not self.top or self.sets_rule_variables:
-            body = self.lost_variables(edge) + body  # of two bindings, the later one wins
+    def edge(self, edge: Edge, lost_variables: str) -> str:
+        body = lost_variables + edge.body  # of two bindings, the later one wins
+        mentions = edge.rule.mentions
         if edge.dyndep or "dyndep" in mentions:
             body += self.settled(edge, "dyndep", edge.dyndep)
         pool = self.pools.get(edge, edge.pool)
@@ -104,8 +114,7 @@ class _Writer:
     def settled(self, edge: Edge, name: str, value: str) -> str:
         if name in edge.rule.references and edge.evaluate(name) != value:
             raise syntax.BadSyntax(f"cannot move {edge.outputs[0]}, as its rule uses ${name}")
-        line = f"\n  {name} = {syntax.mask_value(value)}"
-        return "" if edge.body.endswith(line) else line
+        return f"\n  {name} = {syntax.mask_value(value)}"
 
     def lost_variables(self, edge: Edge) -> str:
         key = rule, scope, has_bindings = edge.rule, edge.scope, bool(BINDING.search(edge.body))

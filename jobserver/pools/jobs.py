@@ -10,6 +10,7 @@ from jobserver.errors import JobserverError
 from jobserver.history import FileCost, History, source_key
 from jobserver.manifest import Edge, Manifest
 from jobserver.manifest.syntax import BadSyntax
+from jobserver.pools import POOL_PREFIX
 from jobserver.pools.classes import ATTENTION, CUDA, LINK, JobClass, class_of_source
 
 _OBJECT_SUFFIXES = (".o", ".obj", ".lo", ".gch", ".pch", ".pcm", ".cubin", ".fatbin", ".ptx")
@@ -39,10 +40,17 @@ class Job:
     def size(self) -> int:
         return self.peak * self.threads
 
+    @property
+    def may_change_pool(self) -> bool:
+        # A pool is a variable too: giving one to an edge that reads $pool would change its command.
+        edge = self.edge
+        ours = not edge.pool or edge.pool.startswith(POOL_PREFIX)
+        return ours and "pool" not in edge.rule.references
+
 
 def find_jobs(manifest: Manifest, history: History) -> list[Job]:
     """The compiles and links, in the manifest's order."""
-    finder = _Finder(manifest.directory)
+    finder = _Finder(manifest)
     try:
         found = [finder.job(edge) for edge in manifest.edges if not edge.is_phony]
     except BadSyntax as error:
@@ -53,16 +61,22 @@ def find_jobs(manifest: Manifest, history: History) -> list[Job]:
 
 
 class _Finder:
-    def __init__(self, directory: str) -> None:
-        self.directory = directory
+    def __init__(self, manifest: Manifest) -> None:
+        self.directory = manifest.directory
+        rules = (rule for scope in manifest.scopes for rule in scope.rules.values())
+        self.gpu_rules = {rule for rule in rules if _GPU_RULE.match(rule.name)}
         self.widths: dict[str, tuple[int, int]] = {}
 
     def job(self, edge: Edge) -> Job | None:
         output, inputs = edge.outputs[0], edge.explicit_inputs()
-        if not output.endswith(_ARCHIVE_SUFFIXES) and inputs and inputs[0].endswith((".o", ".obj")):
+        if inputs and inputs[0].endswith((".o", ".obj")) and not output.endswith(_ARCHIVE_SUFFIXES):
             return Job(edge, LINK, self.absolute(output))
-        source = self.source(edge, inputs)
-        kind = source and class_of_source(source, bool(_GPU_RULE.match(edge.rule.name)))
+        for_gpu, kind, source = edge.rule in self.gpu_rules, None, ""
+        # Most edges are known by their file names, which saves expanding their commands.
+        if len(inputs) == 1 and output.endswith(_OBJECT_SUFFIXES):
+            kind = class_of_source(source := inputs[0], for_gpu)
+        if not kind:
+            kind = class_of_source(source := self.source(edge, inputs), for_gpu)
         if not kind:
             return None
         job = Job(edge, kind, self.absolute(source))
@@ -71,13 +85,10 @@ class _Finder:
         return job
 
     def source(self, edge: Edge, inputs: list[str]) -> str:
-        # Most edges are known by their file names, which saves expanding their commands.
-        first = next((path for path in inputs if class_of_source(path)), "")
-        if first and len(inputs) == 1 and edge.outputs[0].endswith(_OBJECT_SUFFIXES):
-            return first
         command = edge.command()
         if described := describe_command(command, self.directory):
             return described.source
+        first = next((path for path in inputs if class_of_source(path)), "")
         if edge.outputs[0].endswith(_OBJECT_SUFFIXES):
             return first
         return first if first and _COMPILER.search(command) and " -E " not in command else ""

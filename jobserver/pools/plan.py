@@ -3,6 +3,7 @@
 A pool of depth d can at worst run its d largest jobs at once, so that sum is what it costs.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -16,6 +17,7 @@ USABLE_SHARE = 0.9  # the rest is for ninja, the steps with no pool, and estimat
 
 _NAMES = {1: ["all"], 2: ["large", "small"], 3: ["large", "medium", "small"]}
 _BANDS_PER_DOUBLING = 2
+_TINY = 16 << 20  # all smaller jobs share one band
 _WORTH_A_POOL = 0.97  # one more pool must cut the estimated time to this share
 
 
@@ -48,10 +50,12 @@ class _Group(NamedTuple):
 def plan_pools(jobs: list[Job], existing: Mapping[str, int], cpus: int, memory: int) -> Plan:
     budget = int(memory * USABLE_SHARE)
     by_pool: dict[str, list[Job]] = defaultdict(list)
+    free = []
     for job in jobs:
-        by_pool["" if job.edge.pool.startswith(POOL_PREFIX) else job.edge.pool].append(job)
-    # A pool is a variable too: giving one to an edge that reads $pool would change its command.
-    free = [job for job in by_pool.pop("", []) if "pool" not in job.edge.rule.references]
+        if job.may_change_pool:
+            free.append(job)
+        elif job.edge.pool:
+            by_pool[job.edge.pool].append(job)
     kept = []
     for name, members in by_pool.items():
         depth = 1 if name == "console" else existing[name]
@@ -91,8 +95,9 @@ def _new_pools(jobs: list[Job], cpus: int, budget: int) -> list[Pool]:
 def _bands(jobs: list[Job], cpus: int) -> list[_Group]:
     """Jobs of about the same size, the largest band first."""
     bands: dict[int, list[Job]] = defaultdict(list)
+    band_of = functools.cache(lambda size: int(math.log2(max(size, _TINY)) * _BANDS_PER_DOUBLING))
     for job in jobs:
-        bands[int(math.log2(max(job.size, 1 << 24)) * _BANDS_PER_DOUBLING)].append(job)
+        bands[band_of(job.size)].append(job)
     return [
         _Group(
             [band],

@@ -1,12 +1,13 @@
 """The wrapper's derived manifest: the same build in a better order, with our own pools lifted.
 
-    python -m jobserver.pools.reorder MANIFEST OUTPUT [--history PATH]
+    python -m jobserver.pools.reorder MANIFEST OUTPUT [--history PATH] [--most-heavy N]
 
 Run it in ninja's working directory, once MANIFEST is up to date: OUTPUT does not regenerate. It may
 make the folder OUTPUT.spacers, which must last as long as ninja runs. It prints {"sources": [...]},
 the compiled files in their original order, or else one line on stderr.
 """
 
+import argparse
 import gc
 import json
 import os
@@ -14,15 +15,18 @@ import sys
 
 from jobserver.errors import JobserverError
 from jobserver.history import History
-from jobserver.manifest import read_manifest, write_manifest
+from jobserver.manifest import Edge, Manifest, read_manifest, write_manifest
 from jobserver.messages import say
 from jobserver.pools import POOL_PREFIX
 from jobserver.pools.classes import LINK
-from jobserver.pools.jobs import find_jobs
+from jobserver.pools.jobs import Job, find_jobs
 from jobserver.pools.order import Order
 
+_HEAVY = 2  # a compile is heavy at this many times the median size
+_HEAVY_POOL = POOL_PREFIX + "look_ahead"
 
-def reorder(manifest_path: str, output: str, history: History) -> list[str]:
+
+def reorder(manifest_path: str, output: str, history: History, most_heavy: int = 0) -> list[str]:
     manifest = read_manifest(manifest_path)
     manifest.refuse_to_overwrite(output)
     jobs = find_jobs(manifest, history)
@@ -32,17 +36,33 @@ def reorder(manifest_path: str, output: str, history: History) -> list[str]:
     order = Order(manifest, jobs)
     order.sort_edges()
     order.lengthen_chains(os.path.abspath(output + ".spacers"))
-    write_manifest(manifest, output, "Reordered by jobserver, for one run of ninja.")
+    moves = _bound_heavy(manifest, order.compiles, most_heavy) if most_heavy > 0 else {}
+    write_manifest(manifest, output, "Reordered by jobserver, for one run of ninja.", moves)
     return [job.path for job in jobs if job.kind is not LINK]
 
 
+def _bound_heavy(manifest: Manifest, compiles: list[Job], most: int) -> dict[Edge, str]:
+    """Keep jobs that will wait for memory from filling ninja's -j, and so shutting out the rest."""
+    median = sorted(job.size for job in compiles)[len(compiles) // 2] if compiles else 0
+    heavy = [job.edge for job in compiles if job.size > _HEAVY * median and job.may_change_pool]
+    if len(heavy) <= most:
+        return {}
+    manifest.pools[_HEAVY_POOL] = most
+    return dict.fromkeys(heavy, _HEAVY_POOL)
+
+
 def main(arguments: list[str]) -> int:
-    if len(arguments) != 2 and (len(arguments) != 4 or arguments[2] != "--history"):
-        say("usage: python -m jobserver.pools.reorder MANIFEST OUTPUT [--history PATH]")
-        return 2
-    history = History.open(arguments[3] if arguments[2:] else None, read_only=True)
+    parser = argparse.ArgumentParser(prog="python -m jobserver.pools.reorder")
+    parser.add_argument("manifest")
+    parser.add_argument("output")
+    parser.add_argument("--history", metavar="PATH")
+    parser.add_argument(
+        "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
+    )
+    options = parser.parse_args(arguments)
+    history = History.open(options.history, read_only=True)
     try:
-        sources = reorder(arguments[0], arguments[1], history)
+        sources = reorder(options.manifest, options.output, history, options.most_heavy)
     except (JobserverError, OSError, MemoryError) as error:
         say(str(error) or "out of memory")
         return 2

@@ -73,6 +73,13 @@ def test_only_our_pools_are_lifted(tree):
     assert [derived.producers[name].pool for name in ("b.c.o", "c.c.o")] == ["mine", "console"]
 
 
+def test_heavy_jobs_can_be_kept_from_filling_the_look_ahead(tree):
+    text = RULES + compiles(tree, *(f"{n}.cpp" for n in range(9)), *(f"fmha{n}.cu" for n in "abc"))
+    assert not read_manifest(str(reorder(tree, text, "--most-heavy=3")[0])).pools
+    derived = read_manifest(str(reorder(tree, text, "--most-heavy=2")[0]))
+    assert [derived.pools.get(edge.pool) for edge in derived.edges] == [2] * 3 + [None] * 9
+
+
 @pytest.mark.parametrize("version", NINJAS)
 def test_long_work_with_a_short_chain_starts_first_in_every_ninja(tree, version):
     text = RULES + compiles(tree, "a.cpp", "b.cpp", "c.cpp", "attention.cu", "unwanted.cpp")
