@@ -3,7 +3,7 @@
 import os
 import sys
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
@@ -36,10 +36,15 @@ class BuildGate(build_ext):
 
 class AnyPythonWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        # Only the gate ties a wheel to a platform, so the tag shows whether it was compiled.
+        outputs = self.get_finalized_command("build_ext").get_outputs()
+        has_gate = any(map(os.path.exists, outputs))
+        return "py3", "none", super().get_tag()[2] if has_gate else "any"
 
 
 setup(
+    packages=[*find_namespace_packages(include=["jobserver", "jobserver.*"]), "jobserver.cmake"],
+    package_dir={"jobserver": "jobserver", "jobserver.cmake": "cmake"},
     ext_modules=[GATE] if sys.platform == "linux" else [],
     cmdclass={"build_ext": BuildGate, "bdist_wheel": AnyPythonWheel},
 )
