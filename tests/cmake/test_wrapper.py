@@ -1,0 +1,30 @@
+import itertools
+import sys
+
+from tests.manifest.ninja_judge import assert_nothing_to_do
+
+SOURCES = " ".join(f"f{number}.cpp" for number in range(6))
+LAUNCHER = 'echo + >> "$0.log"; sleep 0.3; echo - >> "$0.log"; exec "$@"\n'
+
+
+def test_static_pools_bind_a_bare_ninja_but_not_the_wrapper(project, tmp_path):
+    project.describe(
+        f"add_library(lib OBJECT {SOURCES})\njobserver_heavy(lib MEMORY 6G)\n"
+        'set_property(TARGET lib PROPERTY CXX_COMPILER_LAUNCHER sh "${CMAKE_SOURCE_DIR}/slow")\n',
+        SOURCES,
+    )
+    project.write({"slow": LAUNCHER})
+    project.configure("-DJOBSERVER_CPUS=4", "-DJOBSERVER_MEMORY=16G")
+
+    def most_at_once(*wrapper):
+        project.make("--target", "clean")
+        home = {"XDG_CACHE_HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
+        project.run(*wrapper, project.cmake, "--build", project.build, "-j6", env=home)
+        assert_nothing_to_do(project.build)
+        log = project.source / "slow.log"
+        steps = [int(mark + "1") for mark in log.read_text().split()]
+        log.unlink()
+        return max(itertools.accumulate(steps))
+
+    assert most_at_once() == 2
+    assert most_at_once(sys.executable, "-m", "jobserver", "--cpus=4") == 4
