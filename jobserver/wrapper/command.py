@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from jobserver.errors import JobserverError
 
@@ -74,18 +75,20 @@ def end_as(status: int) -> int:
 class _Shell:
     """A shell that waits on a pipe from us."""
 
-    def __init__(self, script: str, name: str, files: Mapping[int, int], own_session: bool) -> None:
+    def __init__(self, script: str, name: str, files: Mapping[int, int], own_group: bool) -> None:
         read_end, self._pipe = os.pipe()
         actions: list[tuple[int | str, ...]] = [(os.POSIX_SPAWN_DUP2, read_end, 0)]
         actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
         actions += [(os.POSIX_SPAWN_DUP2, source, target) for target, source in files.items()]
+        # Not setsid, which conda's Pythons lack.
+        group: dict[str, Any] = {"setpgroup": 0} if own_group else {}
         try:
             self.pid = os.posix_spawn(
                 "/bin/sh",
                 ["sh", "-c", script, name],
                 {"PATH": os.defpath},
                 file_actions=actions,
-                setsid=own_session,
+                **group,
             )
         finally:
             os.close(read_end)
@@ -111,7 +114,7 @@ class Janitor(_Shell):
         tokens = os.dup(tokens_fd) if tokens_fd is not None else None
         if tokens is not None:
             files = {1: tokens, **files}
-        super().__init__(_JANITOR, folder, files, own_session=True)
+        super().__init__(_JANITOR, folder, files, own_group=True)
         if tokens is not None:
             os.close(tokens)
 
@@ -146,7 +149,7 @@ class Signals:
 
     @staticmethod
     def _new_witness() -> _Shell:
-        return _Shell("ulimit -c 0; read -r _", "jobserver-witness", {}, own_session=False)
+        return _Shell("ulimit -c 0; read -r _", "jobserver-witness", {}, own_group=False)
 
     def received(self) -> list[int]:
         with contextlib.suppress(BlockingIOError):
