@@ -2,3 +2,10 @@
 
 FORMAT = 1
 MOST_BYTES = 256 << 20  # of one journal
+COPY_NAME = "journal.jsonl"  # in the folder of --report
+REPORT_NAMES = {
+    "html": "report.html",
+    "markdown": "report.md",
+    "json": "report.json",
+    "trace": "trace.json",
+}

@@ -25,7 +25,7 @@ def closing_lines(tally: Tally) -> list[str]:
         count(tally.restarts, "restart"),
         count(tally.pauses, "pause"),
     ]
-    lines = [f"{outcome(tally)}: {', '.join(usage)}", f"held back by {held_back(tally)}"]
+    lines = [f"{outcome(tally)}: {', '.join(usage)}", f"held back by {held_back(shares(tally))}"]
     if tally.heaviest:
         files = (f"{os.path.basename(s)} {format_size(size)}" for s, size in tally.heaviest.items())
         lines.append(f"heaviest: {', '.join(files)}")
@@ -34,11 +34,14 @@ def closing_lines(tally: Tally) -> list[str]:
     return lines
 
 
-def outcome(tally: Tally) -> str:
-    time = format_duration(tally.now)
-    if tally.finish is None:
-        return f"cut off after {time}"
-    status = tally.finish["status"]
+def outcome(tally: Tally, live: bool = False) -> str:
+    return ending(tally.finish["status"] if tally.finish else None, tally.now, live)
+
+
+def ending(status: int | None, seconds: float, live: bool) -> str:
+    time = format_duration(seconds)
+    if status is None:
+        return f"running for {time}" if live else f"cut off after {time}"
     if status < 0:
         names = {known.value: known.name for known in signal.Signals}
         return f"ended by {names.get(-status, f'signal {-status}')} after {time}"
@@ -61,8 +64,8 @@ def shares(tally: Tally) -> dict[str, float]:
     return {cause: seconds[cause] / whole for cause in sorted(seconds, key=lambda c: -seconds[c])}
 
 
-def held_back(tally: Tally) -> str:
-    (cause, share), *others = shares(tally).items()
+def held_back(by_cause: dict[str, float]) -> str:
+    (cause, share), *others = by_cause.items()
     rest = (f"{CAUSES[other]} for {part:.0%}" for other, part in others if part >= _NOTABLE)
     return ", ".join([f"{CAUSES[cause]} for {share:.0%} of the time", *rest])
 

@@ -1,7 +1,8 @@
 """The state of a run and its totals so far, in bounded space and constant time an event."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 Fields = Mapping[str, Any]
@@ -25,6 +26,8 @@ class LiveJob:
         self.ninja = ""
         self.phases = 0
         self.computing = 0
+        self.spent = 0.0  # seconds and byte-seconds of its phases that have ended
+        self.area = 0.0
         self.delegates = False  # it runs a build of its own, whose jobs do the work
 
 
@@ -41,13 +44,15 @@ class LivePhase:
         self.size = 0.0
         self.ran = 0.0  # in this try, until `since`
         self.restarts = 0
+        self.area = 0.0  # byte-seconds, until the last reading
 
     def age(self, now: float) -> float:
         return self.ran + (now - self.since if self.state == RUNNING else 0.0)
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, on_done: Callable[[LiveJob], None] = lambda _job: None) -> None:
+        self._tell_done = on_done
         self.now = 0.0
         self.header: Fields = {}
         self.finish: Fields | None = None
@@ -64,8 +69,9 @@ class Tally:
         self.held_back = {CPUS: 0.0, MEMORY: 0.0, ORDER: 0.0}
         self.heaviest: dict[str, float] = {}
         self._busy = self._paused = 0
+        self._read_at = 0.0
         # A job that is known by its phases alone looks done between two of them.
-        self._resting: OrderedDict[str, None] = OrderedDict()
+        self._resting: OrderedDict[str, LiveJob] = OrderedDict()
 
     def add(self, now: float, event: str, fields: Fields) -> None:
         if now > self.now:
@@ -107,7 +113,11 @@ class Tally:
         self.peak = max(self.peak, self.held)
         for name, size in fields["phases"].items():
             if phase := self.phases.get(name):
+                if phase.state == RUNNING:
+                    elapsed = self.now - max(self._read_at, phase.since)
+                    phase.area += elapsed * (phase.size + size) / 2
                 phase.size = size
+        self._read_at = self.now
 
     def _on_ninja(self, fields: Fields) -> None:
         if job := self.jobs.get(fields.get("job", "")):
@@ -128,7 +138,7 @@ class Tally:
         if job is None and source:
             key = f"{fields['job']} {source}"
             if key in self._resting:
-                del self._resting[key]
+                self.jobs[key] = self._resting.pop(key)
                 self.done -= 1
             job = self.jobs.setdefault(key, LiveJob(key, source, self.now, False))
         if job:
@@ -157,7 +167,7 @@ class Tally:
             self.restarts += 1
             self.redone_seconds += phase.ran
             phase.restarts += 1
-            phase.ran = phase.size = 0.0
+            phase.ran = phase.size = phase.area = 0.0
 
     def _on_too_large(self, fields: Fields) -> None:
         if phase := self.phases.get(fields["id"]):
@@ -166,8 +176,11 @@ class Tally:
     def _on_end(self, fields: Fields) -> None:
         if phase := self.phases.pop(fields["id"], None):
             self._move(phase, WAITING)
-            self._weigh(phase.source, max((size for _, size in fields["curve"]), default=0))
+            curve = fields.get("curve", ())
+            self._weigh(phase.source, max((size for _, size in curve), default=0))
             if job := phase.job:
+                job.spent += phase.ran
+                job.area += area_under(curve)
                 job.phases -= 1
                 self._busy += _is_busy_itself(job)
                 if not (job.announced or job.phases):
@@ -177,11 +190,13 @@ class Tally:
             job.state = WAITING  # a phase may outlive it
             self.done += 1
             self.failed += bool(fields["status"])
+            self._tell_done(job)
 
     def _rest(self, job: LiveJob) -> None:
         self.jobs.pop(job.name, None)
         self.done += 1
-        self._resting[job.name] = None
+        self._tell_done(job)
+        self._resting[job.name] = job
         if len(self._resting) > _MOST_RESTING:
             self._resting.popitem(last=False)
 
@@ -199,6 +214,11 @@ class Tally:
             self.heaviest[source] = size
             ranked = sorted(self.heaviest.items(), key=lambda entry: -entry[1])
             self.heaviest = dict(ranked[:_MOST_HEAVIEST])
+
+
+def area_under(points: Sequence[Sequence[float]]) -> float:
+    """The byte-seconds of a curve."""
+    return sum((right[0] - left[0]) * (left[1] + right[1]) / 2 for left, right in pairwise(points))
 
 
 def _is_busy_itself(job: LiveJob) -> bool:

@@ -1,15 +1,16 @@
 """Collects a run's events. It shares the watcher's thread, so nothing here may take long."""
 
 import contextlib
-import fcntl
 import json
 import os
 import time
 
-from jobserver.journal import FORMAT, MOST_BYTES, closing, runs
+from jobserver.journal import FORMAT, REPORT_NAMES, closing
+from jobserver.journal.files import Files
 from jobserver.journal.label import label_of
 from jobserver.journal.tally import Tally
 from jobserver.messages import say
+from jobserver.progress.launch import Companion
 from jobserver.wrapper.settings import Settings
 
 _MOST_FAULTS = 20
@@ -25,34 +26,23 @@ class Journal:
         self._tally = Tally()
         self._unsaved: list[str] = []
         self._faults: dict[str, None] = {}
-        self._opened = False
-        self._path = ""
-        self._fd: int | None = None
-        self._size = 0
+        self._report_folder = os.path.abspath(settings.report) if settings.report else ""
+        self._files = Files(self._report_folder)
+        self._companion = Companion(settings, self._report_folder)
 
     def open(self, **limits: object) -> None:
         """The command has started."""
-        self._opened = True
         header = {"format": FORMAT, "command": label_of(self._settings.command), **limits}
         header |= {"started": self._started, "deadline": self._settings.deadline}
+        with contextlib.suppress(OSError):
+            header["project"] = os.path.basename(os.getcwd())
         earlier, self._unsaved = self._unsaved, []
         self.write(0.0, "run", header)
         self._unsaved += earlier
-        try:
-            os.makedirs(runs.runs_folder(), mode=0o700, exist_ok=True)
-            self._path = os.path.join(
-                runs.runs_folder(), runs.new_name(self._started) + runs.SUFFIX
-            )
-            self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            with contextlib.suppress(OSError):
-                fcntl.flock(self._fd, fcntl.LOCK_EX)
-        except OSError as error:
-            self._give_up(error.strerror)
-        self.flush(0.0)
-        runs.prune()
+        self._files.begin(self._started, self._take_unsaved())
 
     def write(self, now: float, event: str, fields: dict[str, object]) -> None:
-        if event == "plan":
+        if event == "plan":  # megabytes, of which each job's position tells enough
             return
         if event == "too_large" and len(self._faults) < _MOST_FAULTS:
             self._faults[closing.too_large_line(self._tally, fields)] = None
@@ -67,34 +57,42 @@ class Journal:
 
     def flush(self, now: float) -> None:
         """Called at least twice a second while the command runs."""
-        if not (self._opened and self._unsaved):
+        if not self._tally.header:
             return
-        data = "".join(self._unsaved).encode()
-        self._unsaved.clear()
-        self._size += len(data)
-        try:
-            if self._fd is not None and self._size > MOST_BYTES:
-                self._give_up("it has reached its largest size")
-            while self._fd is not None and data:
-                data = data[os.write(self._fd, data) :]
-        except OSError as error:
-            self._give_up(error.strerror)
+        if self._unsaved:
+            self._files.write(self._take_unsaved())
+        if self._files.main is not None and self._files.is_whole:
+            self._companion.start_if_due(now, self._files.main)
+        else:
+            self._companion.dismiss()
 
     def close(self) -> None:
         """The "finish" event has been written."""
+        self._companion.dismiss()
         self.flush(self._tally.now)
-        if self._fd is not None:
-            with contextlib.suppress(OSError):
-                if not self._tally.any_work:
-                    os.rename(self._path, self._path.removesuffix(runs.SUFFIX) + runs.IDLE_SUFFIX)
-                os.close(self._fd)
+        self._companion.wait()
         lines = closing.closing_lines(self._tally) if self._settings.verbosity >= 0 else []
         for line in (*lines, *self._faults):
             say(line)
+        if self._report_folder and self._files.main is not None:
+            self._write_reports(self._files.main)
+        self._files.close(idle=not self._tally.any_work)
 
-    def _give_up(self, cause: str | None) -> None:
-        if self._fd is not None:
-            with contextlib.suppress(OSError):
-                os.close(self._fd)
-        self._fd = None
-        say(f"warning: cannot write the journal in {runs.runs_folder()}: {cause}")
+    def _take_unsaved(self) -> bytes:
+        lines, self._unsaved = self._unsaved, []
+        return "".join(lines).encode()
+
+    def _write_reports(self, journal_fd: int) -> None:
+        import subprocess
+
+        from jobserver.subprocesses import module_command
+
+        command = module_command("jobserver.report.folder", self._report_folder)
+        try:
+            status = subprocess.call(command, stdin=journal_fd)
+        except OSError as error:
+            say(f"warning: cannot write the reports: {error.strerror}")
+            return
+        page = os.path.join(self._settings.report or "", REPORT_NAMES["html"])
+        if status <= 0 and self._settings.verbosity >= 0 and os.path.exists(page):
+            say(f"report: {page}")

@@ -1,0 +1,117 @@
+"""`jobserver top`: watch a running build from another terminal."""
+
+import argparse
+import contextlib
+import io
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from jobserver.errors import JobserverError
+from jobserver.history import history_path
+from jobserver.journal import closing, runs
+from jobserver.journal.reader import open_journal
+from jobserver.journal.summary import find_run
+from jobserver.messages import printable
+from jobserver.progress.board import COLUMNS, Row, rows_of
+from jobserver.progress.follower import Follower
+from jobserver.progress.status import status_parts
+from jobserver.report.text import aligned, shortened
+
+_TICK_SECONDS = 0.5
+_SURVEY_PATIENCE = 3.0  # of --once
+_BAR = 30
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="jobserver top", description="Watch a running build.")
+    add = parser.add_argument
+    add("run", nargs="?", help="as for `jobserver report` (default: the newest that is running)")
+    add("--once", action="store_true", help="print one view and end, as when output is piped")
+    add("--history", metavar="PATH", help="the build's history, if it was given one")
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    path = _newest_live() if options.run is None else find_run(options.run)
+    with contextlib.closing(open_journal(path)) as reader:
+        follower = Follower(reader, history_path(options.history))
+        with contextlib.closing(follower):
+            if options.once or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+                _show_once(follower, path)
+            else:
+                _watch(follower, path)
+    return 0
+
+
+def _newest_live() -> str:
+    for path in runs.recorded():
+        if runs.is_live(path):
+            return path
+    raise JobserverError(
+        "no build is running under jobserver. `jobserver report` describes the last one.", 1
+    )
+
+
+def _show_once(follower: Follower, path: str) -> None:
+    patience = time.monotonic() + _SURVEY_PATIENCE
+    follower.update()
+    while follower.is_surveying and time.monotonic() < patience:
+        time.sleep(0.05)
+        follower.update()
+    if runs.is_live(path):
+        print("\n".join(_plain(_heading(follower), rows_of(follower.tally, follower.now))))
+    else:
+        _print_ending(follower)
+
+
+def _watch(follower: Follower, path: str) -> None:
+    try:
+        from jobserver.progress.screen import full_screen
+    except ImportError:
+        full_screen = _plain_screen
+    with contextlib.suppress(KeyboardInterrupt):
+        with full_screen() as draw:
+            while runs.is_live(path):
+                follower.update()
+                draw(_heading(follower), rows_of(follower.tally, follower.now))
+                time.sleep(_TICK_SECONDS)
+        follower.update()
+        _print_ending(follower)
+
+
+def _print_ending(follower: Follower) -> None:
+    print("\n".join(map(printable, closing.closing_lines(follower.tally))))
+
+
+def _heading(follower: Follower) -> list[str]:
+    tally = follower.tally
+    filled = round(_BAR * min(1.0, tally.held / (tally.budget or 1)))
+    return [
+        printable(f"{tally.header.get('command', '')} in {tally.header.get('project', '')}"),
+        ", ".join(status_parts(tally, follower.forecast.estimate(), follower.now)),
+        f"memory [{'#' * filled:<{_BAR}}]  {tally.busy} of {closing.count(tally.cpus, 'CPU')}, "
+        f"{closing.count(tally.restarts, 'restart')}, {closing.count(tally.pauses, 'pause')}",
+    ]
+
+
+def _plain(heading: list[str], rows: list[Row], width: int = 200) -> list[str]:
+    cells = [(shortened(row.cells[0], max(16, width - 72)), *row.cells[1:]) for row in rows]
+    return [*heading, "", *aligned([COLUMNS, *cells])]
+
+
+@contextlib.contextmanager
+def _plain_screen() -> Iterator[Callable[[list[str], list[Row]], None]]:
+    """Without rich, the same view with no colour."""
+
+    def draw(heading: list[str], rows: list[Row]) -> None:
+        width, height = shutil.get_terminal_size()
+        lines = (line[: width - 1] for line in _plain(heading, rows, width)[:height])
+        print("\x1b[H", "\x1b[K\n".join(lines), "\x1b[J", sep="", end="", flush=True)
+
+    print("\x1b[?1049h", end="")
+    try:
+        yield draw
+    finally:
+        print("\x1b[?1049l", end="", flush=True)

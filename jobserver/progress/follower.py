@@ -1,0 +1,107 @@
+"""Keeps a forecast up to date with a growing journal, and has the build surveyed when need be."""
+
+import os
+import signal
+import time
+
+from jobserver.journal.reader import Reader
+from jobserver.progress.backlog import Backlog
+from jobserver.progress.forecast import Forecast
+from jobserver.subprocesses import module_command
+
+_SETTLE_SECONDS = 1.0  # a ninja that ends sooner, such as CMake's trials, is not worth a survey
+# The pause after a survey, in multiples of its CPU time.
+_PAUSE_FOR_NEWS, _PAUSE_FOR_DETAIL = 20, 200
+_MANY_SURPRISES = 8
+
+
+class Follower:
+    def __init__(self, reader: Reader, history_path: str) -> None:
+        self.forecast = Forecast()
+        self.tally = self.forecast.tally
+        self._reader = reader
+        self._history_path = history_path
+        self._ninjas: dict[str, float] = {}  # when we first saw a job of each that is live
+        self._surveyed: set[str] = set()
+        self._everything = False
+        self._done_at_survey = 0
+        self._survey: tuple[int, int] | None = None  # its pid, and the file of its output
+        self._survey_ended = self._survey_cost = 0.0
+        self._heard_at = time.monotonic()
+
+    @property
+    def now(self) -> float:
+        """The build's time, which goes on between its events."""
+        silence = 0.0 if self.tally.finish else time.monotonic() - self._heard_at
+        return self.tally.now + min(silence, 6.0)
+
+    @property
+    def is_surveying(self) -> bool:
+        return self._survey is not None
+
+    def update(self) -> None:
+        for event in self._reader.events():
+            self.forecast.add(*event)
+            self._heard_at = time.monotonic()
+        if self._survey:
+            self._collect(*self._survey)
+        elif self.tally.jobs and not self.tally.finish and self._wants_survey():
+            self._start_survey()
+
+    def close(self) -> None:
+        if self._survey:
+            pid, output = self._survey
+            os.kill(pid, signal.SIGTERM)
+            os.close(output)
+
+    def _wants_survey(self) -> bool:
+        forecast, tally = self.forecast, self.tally
+        live: dict[str, float] = {}
+        for job in tally.jobs.values():
+            live[job.ninja] = min(
+                job.since, live.get(job.ninja) or self._ninjas.get(job.ninja, 1e9)
+            )
+        self._ninjas = live
+        rested = (time.monotonic() - self._survey_ended) / max(self._survey_cost, 1e-3)
+        settled = {name for name, since in live.items() if self.now - since > _SETTLE_SECONDS}
+        if settled - self._surveyed:
+            return rested > _PAUSE_FOR_NEWS
+        backlog = forecast.backlog
+        if backlog is None:
+            return False
+        if backlog.complete and forecast.surprises >= max(_MANY_SURPRISES, forecast.taken / 2):
+            # Most likely a flag has changed, which file times do not show.
+            news, self._everything = not self._everything, True
+            return rested > (_PAUSE_FOR_NEWS if news else _PAUSE_FOR_DETAIL)
+        vague = not backlog.complete or backlog.known_share < 1
+        # Each time the jobs done have doubled, they say more about those to come.
+        pause = _PAUSE_FOR_DETAIL if backlog.complete and backlog.seconds else _PAUSE_FOR_NEWS
+        return vague and tally.done > 2 * self._done_at_survey and rested > pause
+
+    def _start_survey(self) -> None:
+        self._surveyed, self._done_at_survey = set(self._ninjas), self.tally.done
+        arguments = str(self._reader.offset), self._history_path, "all" * self._everything
+        command = module_command("jobserver.progress.survey", *arguments)
+        output = os.memfd_create("survey")
+        actions: list[tuple[int | str, ...]] = [
+            (os.POSIX_SPAWN_DUP2, self._reader.fd, 0),
+            (os.POSIX_SPAWN_DUP2, output, 1),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+        ]
+        try:
+            pid = os.posix_spawn(command[0], command, os.environ, file_actions=actions)
+        except OSError:
+            os.close(output)
+            return
+        self._survey = pid, output
+        self.forecast.begin_survey()
+
+    def _collect(self, pid: int, output: int) -> None:
+        ended, status, usage = os.wait4(pid, os.WNOHANG)
+        if not ended:
+            return
+        self._survey, self._survey_ended = None, time.monotonic()
+        self._survey_cost = usage.ru_utime + usage.ru_stime
+        packed = os.pread(output, os.fstat(output).st_size, 0)
+        os.close(output)
+        self.forecast.end_survey(None if status else Backlog(packed))

@@ -1,0 +1,1 @@
+"""Describes a recorded run, and predicts it on other machines."""

@@ -1,0 +1,94 @@
+"""The report as one HTML file that needs no network."""
+
+import base64
+import hashlib
+import json
+import os
+from html import escape
+from string import Template
+
+from jobserver.journal.recording import Recording
+from jobserver.messages import printable
+from jobserver.report.facts import Facts, file_facts
+from jobserver.report.layout import lanes_of, rows_of
+from jobserver.report.outline import Table, figures, name_of, predictions_table, tools_table
+
+_COLOURS = 6  # tools that get one of their own
+_SHORTEST_SPAN = 0.002  # waits below this are the gate's own round trip
+
+
+def as_page(recording: Recording, facts: Facts) -> str:
+    script = _asset("charts.js") + _asset("files.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    data = json.dumps(_data(recording, facts), separators=(",", ":"))
+    return Template(_asset("page.html")).substitute(
+        digest=digest,
+        name=escape(name_of(facts)),
+        outcome=escape(facts["outcome"]),
+        verdict="good" if facts["status"] == 0 else "bad",
+        figures="".join(_figure(label, value) for label, value in figures(facts)),
+        tables=_table(predictions_table(facts)) + _table(tools_table(facts)),
+        style=_asset("page.css"),
+        data=data.replace("<", "\\u003c"),
+        script=script,
+    )
+
+
+def _asset(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "assets", name), encoding="utf-8") as file:
+        return file.read()
+
+
+def _figure(label: str, value: str) -> str:
+    main, _, detail = value.partition(", ")
+    return f"<div><dt>{label}</dt><dd>{escape(main)}<small>{escape(detail)}</small></dd></div>"
+
+
+def _table(table: Table) -> str:
+    if not table.rows:
+        return ""
+    head = "".join(f"<th>{column}</th>" for column in table.columns)
+    rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in table.rows)
+    return (
+        f"<section><h2>{table.title}</h2><table><thead><tr>{head}</tr></thead>"
+        f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>"
+        f'<p class="note">{table.note}</p></section>'
+    )
+
+
+def _data(recording: Recording, facts: Facts) -> Facts:
+    """Rows are lists, not objects: the names of their fields would be most of the file."""
+    tools = {tool["tool"]: index for index, tool in enumerate(facts["tools"])}
+    coloured = list(tools)[:_COLOURS]
+    jobs, columns = [], []
+    for job, row in zip(recording.jobs, rows_of(recording.jobs), strict=True):
+        file = file_facts(job)
+        file |= {"name": printable(file["name"]), "peak_tool": printable(file["peak_tool"])}
+        spans = [
+            [
+                span.start,
+                span.end,
+                span.state,
+                lane,
+                tools[phase.tool],
+                round(phase.peak),
+                printable(phase.architecture),
+            ]
+            for phase, lane in zip(job.phases, lanes_of(job), strict=True)
+            for span in phase.spans
+            if span.end - span.start >= _SHORTEST_SPAN
+        ]
+        columns = [*file, "row", "spans"]
+        jobs.append([*file.values(), row, spans])
+    return {
+        "seconds": facts["seconds"],
+        "deadline": facts["deadline_seconds"],
+        "cpus": facts["cpus"],
+        "tools": list(map(printable, tools)),
+        "readings": [
+            [*reading[:-1], [reading.by_tool.get(tool, 0) for tool in coloured]]
+            for reading in recording.readings
+        ],
+        "columns": columns,
+        "jobs": jobs,
+    }

@@ -1,0 +1,62 @@
+"""The report for a terminal, and in Markdown."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from jobserver.report.facts import Facts
+from jobserver.report.outline import Table, figures, name_of, tables
+
+_WIDEST_NAME = 56
+_HARMLESS = re.compile(r"[\w./+ -]*\w[\w./+ -]*", re.ASCII)
+
+
+def as_text(facts: Facts) -> str:
+    lines = [f"{name_of(facts)}: {facts['outcome']}"]
+    lines += (f"  {label:<18}{value}" for label, value in figures(facts))
+    for table in tables(facts):
+        lines += ["", table.title, *aligned([table.columns, *table.rows], indent="  ")]
+        lines += textwrap.wrap(table.note, 96, initial_indent="  ", subsequent_indent="  ")
+    return "\n".join(lines) + "\n"
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """The first column to the left and the others to the right."""
+    rows = [[shortened(name, _WIDEST_NAME), *rest] for name, *rest in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        indent + "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
+        for name, *rest in rows
+    ]
+
+
+def shortened(name: str, width: int) -> str:
+    """A path's end says the most."""
+    return name if len(name) <= width else "..." + name[len(name) - max(1, width - 3) :]
+
+
+def as_markdown(facts: Facts) -> str:
+    lines = [f"## {_code(name_of(facts))}: {facts['outcome']}", ""]
+    lines += (f"- **{label}:** {value}" for label, value in figures(facts))
+    for table in tables(facts):
+        lines += ["", f"### {table.title}", "", *_markdown_table(table)]
+        lines += ["", table.note] if table.note else []
+    return "\n".join(lines) + "\n"
+
+
+def _markdown_table(table: Table) -> list[str]:
+    is_users = [table.has_names, *(column == "In" for column in table.columns[1:])]
+    rows = [
+        [_code(cell) if cell and users else cell for cell, users in zip(row, is_users, strict=True)]
+        for row in table.rows
+    ]
+    rule = [":--", *("--:" for _ in table.columns[1:])]
+    return [f"| {' | '.join(row)} |" for row in (table.columns, rule, *rows)]
+
+
+def _code(text: str) -> str:
+    """Inside a code element GitHub makes no link, mention or emoji."""
+    text = shortened(text, 200)
+    if _HARMLESS.fullmatch(text):
+        return f"`{text}`"
+    return f"<code>{''.join(c if c.isalnum() else f'&#{ord(c)};' for c in text)}</code>"
