@@ -66,6 +66,8 @@ def test_reservations_that_do_not_fit_together_take_turns(scripts):
 
 def test_a_killed_holders_slot_returns_though_its_forked_child_lives(scripts):
     source = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # For a fork beside our thread.
         reader, writer = os.pipe()
         if os.fork() == 0:
             with jobserver.token():

@@ -35,7 +35,7 @@ def test_cache_is_free_while_tmpfs_and_the_heap_are_not(tmp_path):
 show()
 file = os.open(sys.argv[1], os.O_CREAT | os.O_WRONLY); os.unlink(sys.argv[1])
 fill(file, 200); show()
-fill(os.memfd_create("tmpfs"), 40); show()
+fill(os.open("/dev/shm", os.O_TMPFILE | os.O_WRONLY), 40); show()
 heap = b"x" * (40 << 20); show()
 """
     with MemoryCgroup(160) as cgroup:
