@@ -29,7 +29,7 @@ _PATH_WITH_VARIABLE = re.compile(r"(?<![^ |])[^ |$]*\$[^ |]*")
 
 def read_manifest(path: str, directory: str = ".") -> Manifest:
     """Read `path` as `ninja -C directory -f path` would."""
-    reader = _Reader(Manifest(os.path.abspath(directory)), os.path.normpath(directory))
+    reader = _Reader(Manifest(os.path.abspath(directory)), directory)
     try:
         reader.read_file(path, reader.manifest.scopes[0])
     except BadSyntax as error:
@@ -40,7 +40,7 @@ def read_manifest(path: str, directory: str = ".") -> Manifest:
 class _Reader:
     def __init__(self, manifest: Manifest, shown_directory: str) -> None:
         self.manifest = manifest
-        self.shown_directory = "" if shown_directory == "." else shown_directory
+        self.shown_directory = shown_directory
         self.open_files: dict[tuple[int, int], str] = {}
         self.bytes_read = 0
         self.bytes_expanded = 0
@@ -49,7 +49,7 @@ class _Reader:
         self.edges_in_inputs = 0
 
     def read_file(self, path: str, scope: Scope) -> None:
-        shown = os.path.join(self.shown_directory, path)
+        shown = os.path.normpath(os.path.join(self.shown_directory, path))
         identity, text = self.load(path, shown)
         self.manifest.files.append(path)
         self.open_files[identity] = shown

@@ -31,6 +31,8 @@ def plan_as_json(plan: Plan, cpus: int, memory: int, unpooled: int) -> dict[str,
 
 
 def describe(facts: dict[str, Any]) -> str:
+    if not facts["pools"]:
+        return f"No compile or link among {_count(facts['other_steps'], 'step')}, so no pools."
     lines = [f"For {_count(facts['cpus'], 'CPU')} and {format_size(facts['memory_bytes'])}:"]
     for pool in facts["pools"]:
         kept = " (the project's own; kept)" if pool["kept"] else ""

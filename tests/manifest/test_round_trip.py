@@ -55,7 +55,9 @@ def check_round_trip(folder):
     expected = meaning(folder, "build.ninja")
     ours = {edge.outputs[0]: edge.command() for edge in manifest.edges}
     for output, _, command in expected[0]:
-        assert ours[output] == command or "@" in ours[output]
+        # ninja expanded the response file; and 1.11 takes the path "/" for an empty one.
+        if "@" not in ours[output] and "/" not in ours[output].split():
+            assert ours[output] == command
     manifest.edges.reverse()
     write_manifest(manifest, str(folder / "derived.ninja"), "test")
     assert meaning(folder, "derived.ninja") == expected

@@ -96,6 +96,12 @@ def test_history_beats_the_class_and_a_pattern_beats_both(
     }
 
 
+def test_an_empty_manifest_says_so(tmp_path, capsys):
+    (tmp_path / "build.ninja").touch()
+    assert main(["pools", str(tmp_path)]) == 0
+    assert "No compile or link among 0 steps" in capsys.readouterr().out
+
+
 def test_existing_pools_stay_and_count(plan, tmp_path):
     text = EXTENSION + "pool mine\n  depth = 3\n" + edges("compile", "a{}.cpp", 50)
     text += edges("compile", "b{}.cpp", 5, "  pool = mine\n")
