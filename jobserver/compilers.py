@@ -26,7 +26,9 @@ _OPTIONS_WITH_VALUE = frozenset(
 _STREAM_PREFIXES = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/fd/")
 _WRITES_TO_STDOUT_BY_DEFAULT = frozenset({PREPROCESSOR, "cc1", "cc1plus"})
 
-_NVCC_TEMPORARY = re.compile(r"tmpxft_[0-9a-f]+_[0-9a-f]+(?:-\d+)?_([^.]*)")
+_NVCC_TEMPORARY = re.compile(r"tmpxft_[0-9a-f]+_[0-9a-f]+(?:-\d+)?_?([^.]*)")
+# With --keep, or under sccache, nvcc's intermediate files have no prefix.
+_NVCC_INTERMEDIATE = re.compile(r"([^.]*)\.(?:.*\.)?(?:ptx|cudafe1\.cpp|cpp[14]\.ii)$")
 _OTHER_TEMPORARY = re.compile(r"(?:cc\w{6}|distccd?_\w+|cpp_stdout\.\w+)\.")
 _ARCHITECTURE = re.compile(r"(?:sm|compute|lto)_(\d+[af]?)|(gfx[0-9a-f]+)")
 _OPTIMISATION = re.compile(r"-O[0-3sgz]?|-Ofast|-g[1-3]?|(?:-C)?opt-level=\w")
@@ -64,10 +66,11 @@ def describe_phase(tool: str, arguments: Sequence[str], cwd: str) -> Invocation:
     if not source and tool not in PHASE_PROGRAMS and tool != PREPROCESSOR:
         source = next((word for word in reversed(inputs) if "." in word), "")
     stem = ""
-    if temporary := _NVCC_TEMPORARY.match(os.path.basename(source)):
+    name = os.path.basename(source)
+    if temporary := _NVCC_TEMPORARY.match(name) or _NVCC_INTERMEDIATE.match(name):
         source, stem = "", temporary[1]
-    elif _OTHER_TEMPORARY.match(os.path.basename(source)) and os.path.isabs(source):
-        source = "" if "tmp" in source.lower() else source
+    elif _OTHER_TEMPORARY.match(name) and "/tmp" in source:
+        source = ""
     return Invocation(
         tool,
         os.path.normpath(os.path.join(cwd, source)) if source else "",

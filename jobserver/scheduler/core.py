@@ -5,23 +5,19 @@ import math
 from collections.abc import Iterator
 
 from jobserver.curve import Curve
+from jobserver.scheduler.admission import Admission, is_heir
 from jobserver.scheduler.forecast import Forecaster
 from jobserver.scheduler.nodes import Job, Node, Order, Phase, State
-from jobserver.scheduler.outlook import Outlook
 from jobserver.scheduler.relief import relieve
 from jobserver.scheduler.slots import Slots
 
 STALL_SECONDS = 2.0
 _ASSESSED_PER_DECISION = 8
-_MOST_CANDIDATES = 24  # phases tried against the outlook in one decision
-_MOST_RESERVATIONS = 1
-_OVERBOOK = 1.0
-_BACKLOG = 0.25
 _LEND = 2
-_BLIND_SECONDS = 1.0
 # How long a phase that does not fit waits for memory that outsiders hold and do not touch.
 _PATIENCE = 30.0
 _MOST_YIELDS = 8
+_ROOM_TO_RETRY = 1.25
 
 Orders = list[tuple[Order, Node]]
 
@@ -122,44 +118,41 @@ class Scheduler:
     # The decision
 
     def decide(
-        self, now: float, budget: float, slots: int, outsiders: bool = False, spare: int = 0
+        self, now: float, budget: float, slots: int, squeezed: bool = False, spare: int = 0
     ) -> Orders:
         """What to do now.
 
         `budget` is the memory for all phases together, and `slots` what the tree may fill: the
-        cap less the tokens that clients hold. `outsiders` says that other processes hold enough
-        memory to be worth waiting for. Phases may also use `spare` tokens of unknown clients.
+        cap less the tokens that clients hold. `squeezed` says that memory is nearly gone, and
+        that other processes hold much of it. Phases may also use `spare` tokens of unknown clients.
         """
         self.budget = budget
         if abs(budget - self._steady_budget) > 0.1 * self._steady_budget:
             self._steady_budget, self._steady_since = budget, now
-        orders = self._keep_inside_budget(now, slots + spare, outsiders)
-        if self.waiting_phases:
-            orders += self._admit_phases(now, slots + spare, outsiders)
-            orders += self._break_stall(now)
-        else:
-            self.short_of_memory = False
-        if self.waiting_jobs:
-            orders += self._admit_jobs(now, slots)
+        orders = self._keep_inside_budget(now, slots + spare, squeezed)
+        self._reassess_some()
+        started = [*self._start_eager_jobs(now), *self._admit(now, slots, spare)]
+        started += self._break_stall(now)
+        orders += [(Order.START, node) for node in started]
         return orders
 
     def _has_cpu(self, slots: int) -> bool:
         return self.slots.load < slots and self.slots.computing < self.cpus
 
-    def _keep_inside_budget(self, now: float, slots: int, outsiders: bool) -> Orders:
+    def _keep_inside_budget(self, now: float, slots: int, squeezed: bool) -> Orders:
         phases = list(self.started)
         held = sum(phase.size for phase in phases)
         if held < self.budget / 4 and all(phase.state is State.RUNNING for phase in phases):
             return []
-        stopped, victims, cornered = relieve(phases, self.budget, self.forecaster.future)
+        stopped, victims, cornered = relieve(phases, self.budget, self.forecaster.future, now)
         orders: Orders = []
-        if cornered and outsiders and cornered.restarts < _MOST_YIELDS:
-            if not self._out_of_patience(cornered, now):
-                if cornered.restartable and not cornered.children:
-                    victims = [cornered]
-                else:
-                    stopped.add(cornered)
-                cornered = None
+        if cornered and squeezed and not cornered.last_try and cornered.restarts < _MOST_YIELDS:
+            cornered.yielded = True
+            if cornered.restartable and not cornered.children:
+                victims = [cornered]
+        stopped.update(phase for phase in phases if self._still_yields(phase, now))
+        if cornered in stopped:
+            cornered = None
         self.cornered = cornered
         for phase in victims:
             self._advance(phase, now)
@@ -168,7 +161,7 @@ class Scheduler:
         for phase in phases:
             if phase.state is State.RUNNING and phase in stopped:
                 self._advance(phase, now)
-                phase.paused_at = now
+                phase.waiting_since = now
                 self.slots.move(phase, State.PAUSED)
                 orders.append((Order.PAUSE, phase))
         for phase in phases:
@@ -179,130 +172,64 @@ class Scheduler:
                     orders.append((Order.RESUME, phase))
         return orders
 
-    def _out_of_patience(self, phase: Phase, now: float) -> bool:
-        if phase.state is State.RUNNING:
-            return phase.last_try
-        since = phase.paused_at if phase.state is State.PAUSED else phase.waiting_since
-        phase.last_try = now - max(since, self._steady_since) > _PATIENCE
-        return phase.last_try
+    def _still_yields(self, phase: Phase, now: float) -> bool:
+        """A phase that made way for outsiders waits until they free memory, or plainly won't."""
+        if phase.yielded and phase.state is not State.RUNNING:
+            phase.last_try = now - max(phase.waiting_since, self._steady_since) > _PATIENCE
+            has_room = max(phase.reached, phase.size) * _ROOM_TO_RETRY < self.budget
+            phase.yielded = not (has_room or phase.last_try)
+        return phase.yielded
 
-    def _admit_phases(self, now: float, slots: int, outsiders: bool) -> Orders:
-        if not self._has_cpu(slots):
-            return []
-        orders: Orders = []
-        outlook = None
-        reservations = 0
-        self.short_of_memory = False
-        for phase, curve in itertools.islice(
-            self._phases_in_turn(now), _MOST_CANDIDATES + self.cpus
-        ):
-            if not self._has_cpu(slots):
-                break
-            if not phase.light:
-                outlook = outlook or Outlook(map(self._claimed, self.started))
-                if not self._fits(phase, curve, outlook, now, outsiders):
-                    self.short_of_memory = True
-                    if phase.alone:
-                        break
-                    if reservations < _MOST_RESERVATIONS:
-                        reservations += 1
-                        outlook.add(curve, outlook.earliest_fit(curve, self.budget * _OVERBOOK))
-                    continue
-                outlook.add(curve)
-            self._start(phase, now)
-            orders.append((Order.START, phase))
-        return orders
-
-    def _phases_in_turn(self, now: float) -> Iterator[tuple[Phase, Curve]]:
-        queue = []
-        for phase in self.waiting_phases:
-            if not phase.held:
-                curve = self.forecaster.expect(phase) or self._blind_guess()
-                phase.urgency = (
-                    math.inf
-                    if phase.light
-                    else curve.seconds + _AGING * (now - phase.waiting_since)
-                )
-                queue.append((phase, curve))
-        queue.sort(key=lambda entry: -entry[0].urgency)
-        return iter(queue)
-
-    def _blind_guess(self) -> Curve:
-        return Curve.flat(min(self.budget, 2.0**60) / (2 * self.cpus), _BLIND_SECONDS)
-
-    def _claimed(self, phase: Phase) -> Curve:
-        if phase.state is State.DYING or phase.children:
-            return Curve.flat(phase.size, _BLIND_SECONDS)
-        if phase.alone:
-            return Curve.flat(self.budget, 1e6)
-        future = self.forecaster.future(phase)
-        if phase.guessing and not phase.size and not future.peak and not phase.light:
-            return self._blind_guess()
-        return future
-
-    def _fits(
-        self, phase: Phase, curve: Curve, outlook: Outlook, now: float, outsiders: bool
-    ) -> bool:
-        if all(other.children or other.bystander for other in self.started):
-            # One leaf can always run, unless it has just made way for another process.
-            yielded = outsiders and phase.reached * 1.25 > self.budget
-            return not yielded or self._out_of_patience(phase, now)
-        return not phase.alone and outlook.fits(curve, self.budget * _OVERBOOK)
-
-    def _break_stall(self, now: float) -> Orders:
-        """Start the oldest phase if those that run can only be waiting for it."""
-        oldest = next((phase for phase in self.waiting_phases if not phase.held), None)
-        if oldest is None or now - oldest.waiting_since < STALL_SECONDS:
-            return []
-        leaves = [phase for phase in self.started if not (phase.children or phase.bystander)]
-        if any(now - phase.progressed_at < STALL_SECONDS for phase in leaves):
-            return []
-        if leaves:
-            readers = (phase for phase in self.waiting_phases if phase.streams and not phase.held)
-            oldest = next(readers, None) if any(phase.streams for phase in leaves) else None
-        if oldest is None or oldest.restarts and self.short_of_memory or oldest.reserved:
-            return []
-        self._start(oldest, now)
-        return [(Order.START, oldest)]
-
-    def _admit_jobs(self, now: float, slots: int) -> Orders:
-        orders: Orders = []
+    def _reassess_some(self) -> None:
+        """A few at a time, so that a decision's cost is bounded."""
         for job in list(itertools.islice(self.waiting_jobs, _ASSESSED_PER_DECISION)):
             self.forecaster.assess(job)
             self.waiting_jobs[job] = self.waiting_jobs.pop(job)
-        for job in [job for job in self.waiting_jobs if job.eager]:
+
+    def _start_eager_jobs(self, now: float) -> Iterator[Node]:
+        for job in [job for job in self.waiting_jobs if job.eager and not job.held]:
+            # The make that holds the slot may be serving something that this one would end.
             stuck = not self.started and now - self._changed_at > _PATIENCE
-            if not job.cpus or _is_heir(job) or stuck:
+            if not job.cpus or is_heir(job) or stuck:
                 self._start(job, now)
-                orders.append((Order.START, job))
-        while self.slots.load < slots and (chosen := self._next_job()):
-            self._start(chosen, now)
-            orders.append((Order.START, chosen))
-        return orders
+                yield job
 
-    def _next_job(self) -> Job | None:
-        if self.slots.lent >= self.most_lent:
-            candidates = [job for job in self.waiting_jobs if _is_heir(job)]
-        else:
-            candidates = list(self.waiting_jobs)
-        too_heavy = self._peak_with_backlog()
-        candidates = [job for job in candidates if not job.held and job.expected_peak < too_heavy]
-        while candidates:
-            best = max(candidates, key=lambda job: (_is_heir(job), job.urgency, -job.serial))
-            promised = best.urgency
-            self.forecaster.assess(best)
-            if best.urgency >= promised:
-                return best
-        return None
+    def _admit(self, now: float, slots: int, spare: int) -> Iterator[Node]:
+        self.short_of_memory &= bool(self.waiting_phases)
+        if self.slots.load >= slots + spare:
+            return
+        admission = Admission(self.forecaster, self.started, self.budget, self.cpus)
+        for node in admission.in_turn(self.waiting_phases, self.waiting_jobs, now):
+            if isinstance(node, Phase):
+                yields = self._still_yields(node, now)
+                admitted = (
+                    self._has_cpu(slots + spare) and not yields and admission.admits_phase(node)
+                )
+            else:
+                assert isinstance(node, Job)
+                may_lend = self.slots.lent < self.most_lent or is_heir(node)
+                admitted = self.slots.load < slots and may_lend and admission.admits_job(node)
+            if admitted:
+                self._start(node, now)
+                yield node
+                if self.slots.load >= slots + spare:
+                    break
+        self.short_of_memory = bool(admission.backlog)
 
-    def _peak_with_backlog(self) -> float:
-        """Jobs this heavy would only join the phases that already wait for memory."""
-        enough = int(self.cpus * _BACKLOG) + 1
-        if not self.short_of_memory or len(self.waiting_phases) < enough:
-            return math.inf
-        curves = (self.forecaster.expect(phase) for phase in self.waiting_phases if not phase.held)
-        peaks = sorted(curve.peak for curve in curves if curve)
-        return peaks[enough - 1] * 0.8 if len(peaks) >= enough else math.inf
+    def _break_stall(self, now: float) -> list[Node]:
+        """Start the oldest phase if those that run can only be waiting for it."""
+        waiting = (phase for phase in self.waiting_phases if not (phase.held or phase.yielded))
+        oldest = next(waiting, None)
+        if oldest is None or now - oldest.waiting_since < STALL_SECONDS:
+            return []
+        leaves = [phase for phase in self.started if not (phase.children or phase.bystander)]
+        if not all(leaf.streams and now - leaf.progressed_at > STALL_SECONDS for leaf in leaves):
+            return []
+        for phase in (oldest, *waiting):
+            if not phase.reserved and (phase.streams or not leaves):
+                self._start(phase, now)
+                return [phase]
+        return []
 
     def _start(self, node: Node, now: float) -> None:
         self.slots.move(node, State.RUNNING)
@@ -324,11 +251,3 @@ class Scheduler:
         if phase.state is State.RUNNING:
             phase.age += now - phase.clock
         phase.clock = now
-
-
-_AGING = 0.3
-
-
-def _is_heir(job: Job) -> bool:
-    """Whether it would run in its parent's slot, which nothing else is using."""
-    return job.parent is not None and not job.parent.begun_children

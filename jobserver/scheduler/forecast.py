@@ -14,6 +14,7 @@ from jobserver.scheduler.projection import extrapolate, project
 
 _REFRESH = 1.1  # a running phase's curve is redrawn for others each time its age grows this much
 _MOST_GIANTS = 8
+_UNKNOWN = 1e9  # seconds: what has never been seen goes first
 _RESTARTED_GROWTH = 1.15
 
 
@@ -49,6 +50,9 @@ class Forecaster:
 
     def learn(self, phase: Phase, curve: Curve) -> None:
         self._add_example(phase.families, phase.tool, phase.position, curve)
+        if isinstance(job := phase.parent, Job) and job.source:
+            self.assess(job)
+            job.tools_done.add(phase.tool)
 
     def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
         self._add_example(self._families.of(source), tool, -math.inf, curve)
@@ -122,22 +126,35 @@ class Forecaster:
                 break
         return None, True
 
+    def way_to_go(self, phase: Phase) -> float:
+        """Seconds from the start of a waiting phase to the end of its job."""
+        own = self.expect(phase)
+        if own is None:
+            return _UNKNOWN
+        job = phase.parent
+        if not isinstance(job, Job):
+            return own.seconds
+        later = (tool for tool in job.seconds if tool != phase.tool and tool not in job.tools_done)
+        return own.seconds + sum(job.seconds[tool] for tool in later)
+
     def assess(self, job: Job) -> None:
         """Set a waiting job's urgency and expected peak."""
         if not job.source:
             job.urgency = math.inf  # a generator or a sub-build, which may release more work
             return
-        curves = list(job.remembered.values()) or self._like_curves(job)
-        job.expected_peak = 0.0 if job.cached else max((c.peak for c in curves), default=0.0)
-        job.urgency = sum(curve.seconds for curve in curves)
+        curves = job.remembered or self._like_curves(job)
+        peak = max((curve.peak for curve in curves.values()), default=0.0)
+        job.expected_peak = 0.0 if job.cached else peak
+        job.seconds = {tool: curve.seconds for tool, curve in curves.items()}
+        job.urgency = sum(job.seconds.values())
         if not job.remembered and (unknown := self._unknown_kin(job)) > 1:
             # One early sample tells the cost of them all, while there is time to use it.
-            job.urgency = 1e9 * unknown
+            job.urgency = _UNKNOWN * unknown / (unknown + 1)
 
-    def _like_curves(self, job: Job) -> list[Curve]:
+    def _like_curves(self, job: Job) -> dict[str, Curve]:
         same_suffix = job.families[-2]
         tools = {*same_suffix.finished, *same_suffix.running}
-        return [curve for tool in sorted(tools) if (curve := self._like(job, tool, 0.0)[0])]
+        return {tool: curve for tool in sorted(tools) if (curve := self._like(job, tool, 0.0)[0])}
 
     @staticmethod
     def _unknown_kin(job: Job) -> int:

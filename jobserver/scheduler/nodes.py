@@ -53,6 +53,8 @@ class Job(Node):
         self.eager = eager  # takes over its parent's slot at once, if that is unused
         self.cached = False  # may be a cache hit, which needs no memory
         self.remembered: dict[str, Curve] = {}  # by tool
+        self.seconds: dict[str, float] = {}  # forecast, by tool
+        self.tools_done: set[str] = set()
         self.expected_peak = 0.0
 
 
@@ -82,6 +84,7 @@ class Phase(Node):
         self.remembered: Curve | None = None
         self.restarts = 0
         self.alone = False  # its next try gets the machine to itself
+        self.yielded = False  # it has made way for a process outside the build
         self.last_try = False  # it has waited long enough for outsiders to free memory
         self.earlier_try: Curve | None = None
         self.reached = 0.0  # by earlier tries
@@ -93,7 +96,6 @@ class Phase(Node):
         self.trace = Trace()
         self.clock = 0.0  # when `age` was last brought up to date
         self.progressed_at = 0.0
-        self.paused_at = 0.0
         self.future: Curve | None = None
         self.future_age = -1.0
         self.guessing = True  # no finished run stands behind `future`

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jobserver.curve import Curve
 from jobserver.scheduler.nodes import Phase, State
+from jobserver.scheduler.outlook import Outlook
 
 # Seconds from memory growing to its phase being stopped: one reading and one signal, with slack.
 REACTION = 0.025
@@ -31,7 +32,9 @@ class _Claim(NamedTuple):
     step: float  # until we could stop it
 
 
-def relieve(phases: Sequence[Phase], budget: float, future_of: Callable[[Phase], Curve]) -> Relief:
+def relieve(
+    phases: Sequence[Phase], budget: float, future_of: Callable[[Phase], Curve], now: float
+) -> Relief:
     dying = sum(phase.size for phase in phases if phase.state is State.DYING)
     free = budget - sum(phase.size for phase in phases)
     claims = [
@@ -53,7 +56,9 @@ def relieve(phases: Sequence[Phase], budget: float, future_of: Callable[[Phase],
         leader = max(growing, key=lambda claim: claim.phase.size)
     followers = [claim for claim in growing if claim is not leader]
 
-    stopped = set()
+    followers.sort(key=lambda claim: -claim.phase.size / (claim.phase.size + claim.need * _SEN))
+    stopped = _overbooked([leader, *steady], followers, budget)
+    followers = [claim for claim in followers if claim.phase not in stopped]
     releases = sum(max(0, c.phase.size - c.future.at(leader.future.peak_time)) for c in steady)
     keep = max(leader.step, leader.need * _KEEP - releases)
     if leader.phase.guessing and not any(_can_restart(claim.phase) for claim in followers):
@@ -68,7 +73,7 @@ def relieve(phases: Sequence[Phase], budget: float, future_of: Callable[[Phase],
     if free + dying >= leader.step:
         if free < leader.step:
             stopped.add(leader.phase)
-        return Relief(stopped, [], None)
+        return Relief(stopped, [] if dying else _idle_too_long(stopped, now), None)
 
     if free < 0:
         stopped.update(claim.phase for claim in steady if claim.step > 0)
@@ -88,6 +93,37 @@ def relieve(phases: Sequence[Phase], budget: float, future_of: Callable[[Phase],
 
 
 _KEEP = 1.0
+_SEN = 1.0
+_TOL = 1.1
+_RESUME = 1.05
+_RENT = 1.0
+
+
+def _overbooked(sure: Sequence[_Claim], followers: Sequence[_Claim], budget: float) -> set[Phase]:
+    """Those that would not be admitted on what is known now. The earlier they stop, the less they hold."""
+    outlook = Outlook(claim.future for claim in sure)
+    stopped = set()
+    for claim in followers:
+        slack = _RESUME if claim.phase.state is State.PAUSED else _TOL
+        if outlook.fits(claim.future, budget * slack):
+            outlook.add(claim.future)
+        else:
+            stopped.add(claim.phase)
+    return stopped
+
+
+def _idle_too_long(stopped: set[Phase], now: float) -> list[Phase]:
+    """Once it has held memory idle for as long as it took to get there, a restart is cheaper."""
+    idle = [
+        phase
+        for phase in stopped
+        if phase.state is State.PAUSED
+        and now - phase.waiting_since > phase.age * _RENT
+        and not phase.restarts
+    ]
+    return _choose_victims(idle, 0)
+
+
 _WAIT = 1.0
 
 

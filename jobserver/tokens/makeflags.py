@@ -112,4 +112,9 @@ def offer_both_forms(given: MakeFlags, jobs: int, read_fd: int, write_fd: int, f
     other readers of the fifo form take the last --jobserver-auth wherever it stands.
     """
     descriptors = f"--jobserver-auth={read_fd},{write_fd}"
-    return given.text(f"-j{jobs}", descriptors, last=f"--jobserver-auth=fifo:{fifo}")
+    return given.text(*jobs_flag(jobs), descriptors, last=f"--jobserver-auth=fifo:{fifo}")
+
+
+def jobs_flag(jobs: int) -> list[str]:
+    """-j1 would mean serial for good, where a cap of 1 may be lent or raised."""
+    return [f"-j{jobs}"] if jobs > 1 else []

@@ -60,7 +60,7 @@ class Dispatcher:
         scheduler.cpus = build.cap
         slots = pool.slots(cap, scheduler.slots.load - self._shared_tokens(), wanted)
         spare = self._shared_tokens(waiting_too=True)
-        orders = scheduler.decide(build.now, budget, slots, self._watcher.outsiders, spare)
+        orders = scheduler.decide(build.now, budget, slots, self._watcher.squeezed, spare)
         for order, node in orders:
             (build.watched.get(node) or build.by_node[node]).carry_out(order)
         load = scheduler.slots.load - self._shared_tokens()

@@ -41,11 +41,13 @@ class Run:
     def __init__(self, settings: Settings, cleanup: contextlib.ExitStack) -> None:
         self._environment = environment.inherited()
         self._makeflags = parse_makeflags(self._environment.get("MAKEFLAGS", ""))
+        # First, or descriptors of our own could take the numbers that MAKEFLAGS names.
+        outer_pool = join_outer_pool(self._makeflags)
         self._signals = command.Signals()
         cleanup.callback(self._signals.close)
         folder = make_workspace()
         cleanup.callback(remove_workspace, folder)
-        self._pool: Pool = join_outer_pool(self._makeflags) or OwnPool(folder)
+        self._pool: Pool = outer_pool or OwnPool(folder)
         if isinstance(self._pool, OuterPool):
             self._janitor = command.Janitor(folder, None, None)
             if self._pool.jobs and not settings.cpus.fixed:

@@ -31,7 +31,8 @@ class Watcher:
         self.spared = {os.getpid()}  # never paused
         self.budget = 0.0
         self.due = 0.0
-        self.outsiders = False
+        self.squeezed = False
+        self._outsiders = False
         self.limit = 0
         self.limit_source = ""
         self._free = 0.0
@@ -49,14 +50,16 @@ class Watcher:
             self._scan()
             reading, held = build.meter.read(), self._measure()
             self._rest_at_scan = rest = reading.limit_bytes - reading.free_bytes - held
-            self.outsiders = rest - self._rest_of_tree > 2 * _NOTABLE * reading.limit_bytes
+            self._outsiders = rest - self._rest_of_tree > 2 * _NOTABLE * reading.limit_bytes
         self._free, self.limit, self.limit_source = reading[:3]
         cap = build.settings.memory.cap_bytes
         if cap is not None and cap - held - self._rest_of_tree < self._free:
             self._free = cap - held - self._rest_of_tree
             self.limit, self.limit_source = cap, build.settings.memory.source
-            self.outsiders = False
-        self.budget = max(0.0, held + self._free - self._margin())
+            self._outsiders = False
+        margin = self._margin()
+        self.budget = max(0.0, held + self._free - margin)
+        self.squeezed = self._outsiders and self._free < margin / 2
         if build.now >= self._record_due or build.journal.is_new_peak(held):
             self._record(held)
 
@@ -85,7 +88,7 @@ class Watcher:
         now = self._build.now
         if self._rest_at_scan is None:
             self._rest_at_scan = rest
-            self.outsiders = rest > 4 * _NOTABLE * limit
+            self._outsiders = rest > 4 * _NOTABLE * limit
             return self._build.settings.memory.cap_bytes is not None
         notable = _NOTABLE * min(limit, self.limit)
         if abs(rest - self._rest_at_scan) > notable and now >= self._scan_allowed:

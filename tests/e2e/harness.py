@@ -86,7 +86,7 @@ class Project:
 
     def finish(self, process, status=0):
         """Its output, once it has ended with `status`."""
-        output = process.communicate(timeout=120)[0]
+        output = process.communicate(timeout=60)[0]
         assert status is None or process.returncode == status, f"{process.returncode}: {output}"
         return output
 

@@ -6,7 +6,7 @@ import signal
 
 from jobserver.gate.protocol import Hello
 from jobserver.scheduler import Job
-from jobserver.tokens.makeflags import parse_arguments, parse_makeflags
+from jobserver.tokens.makeflags import jobs_flag, parse_arguments, parse_makeflags
 from jobserver.wrapper.build import Build
 from jobserver.wrapper.programs import MAKES
 from jobserver.wrapper.server import Connection
@@ -56,8 +56,7 @@ class ClientSession(Session):
 
     def _join(self, also: str = "") -> list[str | int]:
         auth = "--jobserver-auth={},{}".format(*self._hello.pool)
-        # With -j1 here, a sub-make would take itself for serial and never use a lent slot.
-        flags = self._inherited.text(f"-j{max(2, self.build.cap)}", auth)
+        flags = self._inherited.text(*jobs_flag(self.build.cap), auth)
         orders: list[str | int] = ["join", "set", "MAKEFLAGS", flags]
         if also:
             orders += ["set", also, f"-j {auth}"]

@@ -1,0 +1,107 @@
+"""Which waiting phases and jobs to start, given CPUs to fill."""
+
+import heapq
+import math
+from collections.abc import Collection, Iterator
+
+from jobserver.curve import Curve
+from jobserver.scheduler.forecast import Forecaster
+from jobserver.scheduler.nodes import Job, Node, Phase, State
+from jobserver.scheduler.outlook import Outlook
+
+_MOST_CANDIDATES = 48  # phases tried against the outlook in one decision, beyond the free CPUs
+_MOST_RESERVATIONS = 1
+_OVERBOOK = 1.0
+_BACKLOG = 0.25
+_AGING = 0.0
+_HEAVY = 0.0
+_BLIND_SECONDS = 1.0
+
+
+class Admission:
+    """One decision's view of the queues."""
+
+    def __init__(
+        self, forecaster: Forecaster, started: Collection[Phase], budget: float, cpus: int
+    ) -> None:
+        self._forecaster = forecaster
+        self._started = started
+        self._budget = budget
+        self._cpus = cpus
+        self._outlook: Outlook | None = None
+        self._reservations = 0
+        self._refused: set[Curve] = set()
+        self._is_closed = False
+        self.backlog: list[float] = []  # the peaks of the phases that were refused
+
+    def in_turn(
+        self, phases: Collection[Phase], jobs: Collection[Job], now: float
+    ) -> Iterator[Node]:
+        """The most urgent first: whatever has the longest way to go."""
+        queue: list[tuple[bool, float, int, Node]] = []
+        for phase in phases:
+            if not phase.held:
+                waited = now - phase.waiting_since
+                urgency = (
+                    math.inf if phase.light else self._forecaster.way_to_go(phase) + _AGING * waited
+                )
+                queue.append((not phase.light, -urgency, phase.serial, phase))
+        queue += [(not is_heir(job), -job.urgency, job.serial, job) for job in jobs if not job.held]
+        heapq.heapify(queue)
+        while queue:
+            is_no_heir, claimed, serial, node = heapq.heappop(queue)
+            if isinstance(node, Job):
+                # Starting one job changes what its siblings and its kin are worth.
+                self._forecaster.assess(node)
+                entry = (not is_heir(node), -node.urgency, serial, node)
+                if entry[:2] > (is_no_heir, claimed):
+                    heapq.heappush(queue, entry)
+                    continue
+            yield node
+
+    def admits_job(self, job: Job) -> bool:
+        """Not if it would only join the phases that already wait for memory."""
+        ahead = sum(peak * 0.8 < job.expected_peak for peak in self.backlog)
+        return ahead <= self._cpus * _BACKLOG
+
+    def admits_phase(self, phase: Phase) -> bool:
+        if phase.light:
+            return True
+        curve = self._forecaster.expect(phase) or self._blind_guess()
+        if self._fits(phase, curve):
+            if self._outlook:
+                self._outlook.add(curve)
+            return True
+        self.backlog.append(curve.peak)
+        self._refused.add(curve)
+        self._is_closed |= phase.alone or len(self._refused) > _MOST_CANDIDATES
+        if self._outlook and self._reservations < _MOST_RESERVATIONS:
+            # Keep its room, or lighter phases would take each byte as it came free.
+            self._reservations += 1
+            self._outlook.add(curve, self._outlook.earliest_fit(curve, self._budget * _OVERBOOK))
+        return False
+
+    def _fits(self, phase: Phase, curve: Curve) -> bool:
+        if all(other.children or other.bystander for other in self._started):
+            return True  # one leaf can always run
+        if phase.alone or self._is_closed or curve in self._refused:
+            return False
+        self._outlook = self._outlook or Outlook(map(self._claim, self._started))
+        return self._outlook.fits(curve, self._budget * _OVERBOOK)
+
+    def _claim(self, phase: Phase) -> Curve:
+        if phase.state is State.DYING or phase.children:
+            return Curve.flat(phase.size, _BLIND_SECONDS)
+        if phase.alone:
+            return Curve.flat(self._budget, 1e6)
+        future = self._forecaster.future(phase)
+        return future if future.peak or phase.light else self._blind_guess()
+
+    def _blind_guess(self) -> Curve:
+        """With nothing to go on every CPU may start one, and the watcher takes it from there."""
+        return Curve.flat(self._budget / (2 * self._cpus), _BLIND_SECONDS)
+
+
+def is_heir(job: Job) -> bool:
+    """Whether it would run in its parent's slot, which nothing else is using."""
+    return job.parent is not None and not job.parent.begun_children

@@ -1,0 +1,102 @@
+"""A compile error ends the build as it would without us."""
+
+import pytest
+
+from tests.e2e.harness import through_python
+from tests.toolchain import MAKES, NINJAS, versioned
+
+
+@pytest.mark.parametrize("ninja", NINJAS)
+def test_one_error_the_usual_status_and_no_more_compiles(project, ninja):
+    ninja = versioned(ninja)
+    broken = project.write("a.cpp", "meet 2 say the-real-error exit 3")
+    sources = [broken, *project.sources(20, "to 0 0.3")]
+    project.ninja_file(sources)
+    plain = project.start(ninja, "-j2")
+    project.finish(plain, status=None)
+    project.forget()
+
+    output = project.wrap("--cpus", 2, *through_python(ninja), status=plain.returncode)
+    assert output.count("the-real-error") == output.count("FAILED") == 1
+    finished = [source for source in project.starts() if source != broken]
+    assert len(finished) == 1
+    project.assert_built(finished)
+
+    project.write(broken, "")
+    project.sources(20, "")
+    project.wrap(ninja)
+    project.assert_built(sources)
+
+
+def test_a_long_error_is_printed_whole(project):
+    noisy = "build noisy: run\n  line = seq 200000; false\n"
+    project.ninja_file(project.sources(10, "to 0 0.01"), extra=noisy)
+    assert "\n199999\n200000\n" in project.wrap("--cpus", 1, "ninja", status=1)
+
+
+@pytest.mark.parametrize(("keep_going", "errors"), [(0, 4), (2, 2)])
+def test_keep_going(project, keep_going, errors):
+    sources = project.sources(4, "say an-error exit 1")
+    project.ninja_file(sources)
+    output = project.wrap("--cpus", 1, "ninja", "-k", keep_going, status=1)
+    assert output.count("an-error") == errors
+
+
+@pytest.mark.parametrize("ninja", ["ninja-system", "ninja-1.13.2"])
+def test_a_nested_failure(project, ninja):
+    ninja = versioned(ninja)
+    sources = [project.write("a.cpp", "say the-real-error exit 1"), *project.sources(9, "to 0 0.1")]
+    project.ninja_file(sources, name="inner.ninja")
+    outer = project.sources(9, "to 0 0.1", "outer{}.cpp")
+    project.ninja_file(outer, extra=f"build inner: run\n  line = {ninja} -f inner.ninja\n")
+    output = project.wrap("--cpus", 2, ninja, status=1)
+    assert output.count("the-real-error") == 1
+    assert len(project.starts()) < 10
+
+
+def test_a_failure_in_the_console_pool(project):
+    console = 'build asks: run\n  pool = console\n  line = read -r word; echo "got $$word"; false\n'
+    project.ninja_file(project.sources(9, "to 0 0.1"), extra=console)
+    with (project.root / project.write("typed", "hello\n")).open() as typed:
+        assert "got hello" in project.wrap("--cpus", 2, "ninja", stdin=typed, status=1)
+    assert len(project.starts()) < 9
+
+
+@pytest.mark.parametrize("make", MAKES)
+def test_an_error_under_make(project, make):
+    broken = project.write("a.cpp", "say the-real-error exit 1")
+    project.makefile([broken, *project.sources(20, "to 0 0.3")])
+    output = project.wrap("--cpus", 2, versioned(make), "-j", status=2)
+    assert output.count("the-real-error") == 1
+    assert len(project.starts()) <= 2
+
+
+def test_a_crash_is_not_retried(project):
+    project.ninja_file([project.write("a.cpp", "say last-words crash")])
+    output = project.wrap("ninja", status=1)
+    assert output.count("last-words") == len(project.starts()) == 1
+    assert "Segmentation fault" in output
+
+
+@pytest.mark.parametrize("fault", ["die-once", "starve-once"])
+@pytest.mark.parametrize("driver", ["g++", "g++ -pipe"])
+def test_a_phase_that_dies_for_memory_starts_again_unseen(project, fault, driver):
+    sources = [project.write("a.cpp", f"say a-warning to 9 0.1 {fault}"), *project.sources(2, "")]
+    project.ninja_file(sources, driver)
+    output = project.wrap("-q", "--cpus", 2, "ninja")
+    assert project.starts().count("a.cpp") == 2
+    assert output.count("a-warning") == 1 and "exhausted" not in output
+    project.assert_built(sources)
+
+
+def test_a_phase_that_read_its_stdin_is_never_restarted(project):
+    project.wrap("sh", "-c", f"echo die-once | {project.bin}/cc1plus - -o out", status=137)
+    assert project.starts() == ["-"]
+
+
+@pytest.mark.parametrize(("named", "tries"), [("generator=restart", 2), ("generator", 1)])
+def test_users_say_whether_their_program_may_restart(project, named, tries):
+    project.ninja_file([project.write("a.td", "die-once")], "generator")
+    project.wrap("--program", named, "ninja", status=0 if tries == 2 else 1)
+    assert len(project.starts()) == tries
+    assert [phase["tool"] for phase in project.journal("phase")] == ["generator"]

@@ -1,0 +1,264 @@
+"""No kernel OOM kill, under a real cgroup limit."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.cgroups import CpuCgroup, MemoryCgroup
+from tests.e2e.harness import JOBSERVER, is_stopped, through_python, wait_until
+from tests.toolchain import need
+from tools.standin import build_toolchain
+
+LIMIT = 300
+SPIKE = "to 170 0.4 to 20 0.02 to 20 0.2"
+
+
+@pytest.fixture
+def cgroup():
+    with MemoryCgroup(LIMIT) as made:
+        yield made
+        assert made.oom_kills() == 0
+
+
+def test_real_nvcc_survives_a_limit_that_kills_it_unwrapped(project):
+    kernel = """#include <cub/block/block_radix_sort.cuh>
+__global__ void sort(int *data) {
+  int keys[1] = {data[threadIdx.x]};
+  cub::BlockRadixSort<int, 32, 1>().Sort(keys);
+  data[threadIdx.x] = keys[0];
+}"""
+    sources = project.sources(3, kernel, "k{}.cu")
+    edges = "".join(f"build {name}.o: nvcc {name}\n" for name in sources)
+    project.write("build.ninja", f"rule nvcc\n  command = {need('nvcc')} -c $in -o $out\n{edges}")
+    with MemoryCgroup(620) as plain:
+        project.start("ninja", "-j3", cgroup=plain)
+        wait_until(plain.oom_kills, "the kernel kills a compiler", seconds=120)
+    project.forget()
+    with MemoryCgroup(620) as wrapped:
+        project.wrap("--cpus", 3, *through_python("ninja", "-j3"), cgroup=wrapped)
+        assert wrapped.oom_kills() == 0
+    assert "no work to do" in project.run("ninja")
+    phases = project.journal("phase")
+    assert {phase["tool"] for phase in phases} >= {"cudafe++", "cicc", "ptxas", "cc1plus"}
+    assert {phase["source"].rpartition("/")[2] for phase in phases} == set(sources)
+
+
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+@pytest.mark.parametrize("driver", ["g++", "g++ -pipe"])
+def test_jobs_that_start_small_and_all_grow_later(project, cgroup, tool, driver):
+    sources = project.sources(4, "to 5 0.2 " + SPIKE)
+    project.ninja_file(sources, driver)
+    project.makefile(sources, driver)
+    project.wrap("--cpus", 4, tool, cgroup=cgroup)
+    project.assert_built(sources)
+
+
+def test_the_next_build_remembers(project, cgroup):
+    sources = project.sources(3, "to 170 0.3 to 170 0.1")
+    project.ninja_file(sources)
+    project.wrap("--cpus", 3, "ninja", cgroup=cgroup)
+    assert len(project.starts()) > 3
+    project.forget()
+    project.wrap("--cpus", 3, "ninja", cgroup=cgroup)
+    assert all(phase["forecast_bytes"] > 160 << 20 for phase in project.journal("phase"))
+
+
+def test_one_takes_twice_its_forecast(project, cgroup):
+    sources = project.sources(3, "to 70 0.2 to 70 0.2")
+    project.ninja_file(sources)
+    project.wrap("--cpus", 3, "ninja", cgroup=cgroup)
+    project.forget()
+    project.write(sources[0], "to 180 0.3 to 180 0.1")
+    project.wrap("--cpus", 3, "ninja", cgroup=cgroup)
+    project.assert_built(sources)
+    assert "18" in project.wrap("history").splitlines()[1]
+
+
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+def test_light_jobs_pass_a_heavy_one_that_waits(project, cgroup, tool):
+    heavy = project.sources(2, "to 170 0.05 to 170 0.3", "heavy{}.cpp")
+    light = project.sources(4, "to 5 0.02", "light{}.cpp")
+    project.ninja_file(heavy + light)
+    project.makefile(heavy + light)
+    project.wrap("--cpus", 1, tool, cgroup=cgroup)
+    project.forget()
+    project.sources(2, "to 170 0.05 meet 5", "heavy{}.cpp")
+    project.wrap("--cpus", 2, tool, cgroup=cgroup)
+    assert project.starts()[-1] in heavy and len(project.starts()) == 6
+
+
+def test_a_phase_past_its_peak_gives_its_room_back(project, cgroup):
+    project.ninja_file(project.sources(3, "to 170 0.3 to 10 0.02 until go"))
+    build = project.start(*JOBSERVER, "--cpus", 3, "ninja", cgroup=cgroup)
+
+    def all_past_their_peaks():
+        sizes = [event["phases"] for event in project.journal("memory")][-1]
+        return len(sizes) == 3 and all(9 << 20 < size < 12 << 20 for size in sizes.values())
+
+    wait_until(project.starts, "the build has begun")
+    wait_until(lambda: len(project.starts()) > 3 and all_past_their_peaks(), "all three run")
+    project.write("go", "")
+    project.finish(build)
+
+
+def test_the_memory_option_holds_where_the_cgroup_would_allow_more(project):
+    project.ninja_file(project.sources(3, "to 120 0.3 to 120 0.1"))
+    with MemoryCgroup(2000) as roomy:
+        project.wrap("--cpus", 3, "--memory", "220M", "ninja", cgroup=roomy)
+        peak = roomy.path / ("memory.max_usage_in_bytes" if roomy.v1 else "memory.peak")
+        assert int(peak.read_text()) < 240 << 20
+
+
+@pytest.mark.parametrize("script", ["to 400 0.5", "to 4000 0.5"], ids=["slowly", "at once"])
+def test_a_compile_that_cannot_fit_gets_one_try_alone(project, cgroup, script):
+    project.ninja_file([project.write("huge.cpp", script)])
+    output = project.wrap("-q", "ninja", cgroup=cgroup, status=1)
+    message = output.splitlines()[-1]
+    assert "huge.cpp" in message and f"{LIMIT} MiB" in message
+    assert project.starts() == ["huge.cpp"]
+
+
+def test_a_compile_that_only_just_fits_is_left_alone(project, cgroup):
+    sources = [project.write("large.cpp", f"to {LIMIT - 50} 0.5"), *project.sources(3, "to 30 0.3")]
+    project.ninja_file(sources)
+    project.wrap("--cpus", 4, "ninja", cgroup=cgroup)
+    project.assert_built(sources)
+
+
+def test_we_make_room_for_a_neighbour_and_speed_up_again(project, cgroup):
+    sources = project.sources(16, "to 50 0.1 to 50 0.3")
+    project.ninja_file(sources)
+    build = project.start(*JOBSERVER, "--cpus", 4, "ninja", cgroup=cgroup)
+    wait_until(lambda: len(project.starts()) >= 4, "the build runs")
+    project.write("neighbour", f"to {LIMIT // 2} 0.3 to {LIMIT // 2} 0.6")
+    unlogged = {"STANDIN_LOG": os.devnull}
+    project.run(project.bin / "work", "neighbour", cgroup=cgroup, env=unlogged)
+    seen = len(project.events())
+    project.finish(build)
+    project.assert_built(sources)
+    later = project.events()[seen:]
+    finished = {pid for sign, pid, _ in later if sign == "-"}
+    overlap = [
+        sum(1 if s == "+" else -1 for s, p, _ in later[:n] if p in finished) for n in range(99)
+    ]
+    assert max(overlap) - min(overlap) >= 3
+
+
+def test_a_limit_that_changes_in_mid_build(project):
+    sources = project.sources(3, "until go " + SPIKE)
+    project.ninja_file(sources)
+    with MemoryCgroup(2000) as shrinking:
+        build = project.start(*JOBSERVER, "--cpus", 3, "ninja", cgroup=shrinking)
+        wait_until(lambda: len(project.starts()) == 3, "the build runs")
+        shrinking.limit(LIMIT)
+        wait_until(
+            lambda: any(e["limit"] == LIMIT << 20 for e in project.journal("memory")), "seen"
+        )
+        project.write("go", "")
+        project.finish(build)
+        assert shrinking.oom_kills() == 0
+
+
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1)])
+def test_a_cpu_quota_that_changes_in_mid_build(project, tool, before, after):
+    sources = project.sources(before, "until go", "a{}.cpp") + project.sources(5, "to 0 0.1")
+    project.ninja_file(sources, "work")
+    project.makefile(sources, "work")
+    with CpuCgroup(before) as quota:
+        build = project.start(*JOBSERVER, tool, cgroup=quota)
+        wait_until(lambda: len(project.starts()) == before, "the build runs")
+        assert project.starts()[0].startswith("a")
+        quota.limit(after)
+        wait_until(lambda: any(e["cpus"] == after for e in project.journal("memory")), "it is seen")
+        project.write("go", "")
+        project.finish(build)
+    if after < before:
+        assert project.most_at_once("f") == after
+    else:
+        assert project.most_at_once() == after
+
+
+def test_page_cache_does_not_slow_us(project, cgroup):
+    fill = f"dd if=/dev/zero of=cached bs=1M count={LIMIT} conv=fsync 2>/dev/null"
+    project.ninja_file(project.sources(4, "meet 4 to 40 0.2"))
+    project.wrap("--cpus", 4, "sh", "-c", f"{fill}; ninja", cgroup=cgroup)
+    assert (project.most_at_once(), len(project.starts())) == (4, 4)
+
+
+def test_tmpfs_counts(project, cgroup):
+    temporary = f"/dev/shm/jobserver-test-{os.getpid()}"
+    sources = project.sources(4, "to 60 0.2 to 60 0.1")
+    project.ninja_file(sources)
+    try:
+        script = f"head -c 130M /dev/zero > {temporary}; ninja"
+        project.wrap("--cpus", 4, "sh", "-c", script, cgroup=cgroup)
+    finally:
+        os.unlink(temporary)
+    project.assert_built(sources)
+
+
+@pytest.mark.parametrize("escape", ["static", "env -i"])
+def test_compilers_that_escape_the_gate_are_counted_and_paused(project, cgroup, escape):
+    if escape == "static":
+        project.bin = build_toolchain(project.root / "static", "-static")
+    sources = project.sources(2, "to 150 1.0 to 150 0.1")
+    prefix = "env -i " if escape == "env -i" else ""
+    edges = "".join(
+        f"build {name}.o: run\n  line = {prefix}{project.command('g++')} {name} -o {name}.o\n"
+        for name in sources
+    )
+    project.ninja_file([], extra=edges)
+    project.wrap("--cpus", 2, "ninja", cgroup=cgroup)
+    project.assert_built(sources)
+    assert project.journal("pause")
+
+
+def test_compilers_are_the_kernels_first_choice(project):
+    project.ninja_file(project.sources(1, "until go"))
+    build = project.start(*JOBSERVER, "ninja")
+    (compiler,) = wait_until(project.running, "the compiler runs")
+    with open(f"/proc/{compiler}/oom_score_adj") as score:
+        assert score.read() == "1000\n"
+    project.write("go", "")
+    project.finish(build)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("mode", [[], ["--no-gate"]], ids=["gate", "no-gate"])
+def test_no_compiler_is_left_stopped(project, number, mode):
+    sources = [project.write("a.cpp", "to 150 1 to 400 5"), project.write("b.cpp", "to 300 3")]
+    project.ninja_file(sources, "cc1plus")
+    options = ["--memory", "300M", "--cpus", 2, "--program", "cc1plus", *mode]
+    build = project.start(*JOBSERVER, *options, "ninja", "-j2")
+    paused = wait_until(lambda: list(filter(is_stopped, project.running())), "one is paused")
+    build.send_signal(number)
+    wait_until(lambda: not any(map(is_stopped, paused)), "it is no longer stopped", seconds=5)
+    wait_until(lambda: not project.survivors(), "every process has ended", seconds=10)
+
+
+def test_two_wrappers_that_do_not_share(project, cgroup):
+    builds = []
+    for part in "ab":
+        project.ninja_file(project.sources(2, "to 150 0.4", part + "{}.cpp"), name=f"{part}.ninja")
+        command = [*JOBSERVER, "--cpus", 2, "ninja", "-f", f"{part}.ninja"]
+        builds.append(project.start(*command, cgroup=cgroup))
+    for build in builds:
+        project.finish(build)
+
+
+def test_a_python_task_reserves_memory(project, cgroup):
+    script = f"""
+import subprocess, threading, jobserver
+def task():
+    with jobserver.token(memory="150M"):
+        subprocess.run(["{project.bin}/work", "f0.cpp"], check=True)
+threads = [threading.Thread(target=task) for _ in range(3)]
+for thread in threads: thread.start()
+"""
+    project.sources(1, "to 140 0.1 to 140 0.1")
+    project.wrap("--cpus", 3, sys.executable, "-c", script, cgroup=cgroup, stdin=subprocess.DEVNULL)
+    assert (project.most_at_once(), len(project.starts())) == (1, 3)
