@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Callable
 
@@ -53,6 +54,9 @@ def main(arguments: list[str]) -> int:
     path = find_run(options.run)
     recording = Recording.load(path)
     files = {form: to for form in ("html", "trace") if (to := getattr(options, form)) is not None}
+    for destination in files.values():
+        if os.path.realpath(destination) == os.path.realpath(path):
+            raise JobserverError(f"{destination} is the journal itself; name another file")
     printed = options.form or (None if files and not (cpus or memory) else "text")
     predictions = []
     if cpus or memory:

@@ -21,7 +21,7 @@ def closing_lines(tally: Tally) -> list[str]:
     usage = [
         count(tally.done, "job"),
         f"{cpu_use(tally) or 0:.0%} of {count(tally.cpus, 'CPU')}",
-        f"peak {format_size(tally.peak)} of {format_size(tally.limit)}",
+        *([f"peak {format_size(tally.peak)} of {format_size(tally.limit)}"] if tally.peak else []),
         count(tally.restarts, "restart"),
         count(tally.pauses, "pause"),
     ]

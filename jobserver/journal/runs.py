@@ -1,8 +1,8 @@
 """The folder of journals: one file a run, of which only the newest are kept."""
 
 import contextlib
-import fcntl
 import os
+import sys
 import time
 
 from jobserver.folders import state_folder
@@ -40,6 +40,10 @@ def recorded() -> list[str]:
 
 def is_live(path: str) -> bool:
     """Its wrapper holds a lock, which goes with it however it ends."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
     try:
         with open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

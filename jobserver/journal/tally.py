@@ -62,7 +62,7 @@ class Tally:
         self.short = False
         self.jobs: dict[str, LiveJob] = {}
         self.phases: dict[str, LivePhase] = {}
-        self.done = self.failed = self.restarts = self.pauses = 0
+        self.done = self.restarts = self.pauses = 0
         self.any_work = False
         self.redone_seconds = 0.0
         self.busy_seconds = 0.0  # summed over the slots
@@ -189,7 +189,6 @@ class Tally:
             self._busy -= _is_busy_itself(job)
             job.state = WAITING  # a phase may outlive it
             self.done += 1
-            self.failed += bool(fields["status"])
             self._tell_done(job)
 
     def _rest(self, job: LiveJob) -> None:

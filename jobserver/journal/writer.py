@@ -14,6 +14,7 @@ from jobserver.progress.launch import Companion
 from jobserver.wrapper.settings import Settings
 
 _MOST_FAULTS = 20
+_INSTANT = 0.003
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -25,6 +26,8 @@ class Journal:
         self._started = time.time()
         self._tally = Tally()
         self._unsaved: list[str] = []
+        self._instant = 0.0  # when the newest burst of events began
+        self._before_instant = 0  # how many of the unsaved came before it
         self._faults: dict[str, None] = {}
         self._report_folder = os.path.abspath(settings.report) if settings.report else ""
         self._files = Files(self._report_folder)
@@ -48,6 +51,8 @@ class Journal:
             self._faults[closing.too_large_line(self._tally, fields)] = None
         elif event == "stopped":
             self._faults[closing.STOPPED] = None
+        if now > self._instant + _INSTANT:
+            self._instant, self._before_instant = now, len(self._unsaved)
         self._tally.add(now, event, fields)
         self._unsaved.append(_encode({"t": round(now, 4), "event": event, **fields}) + "\n")
 
@@ -59,8 +64,9 @@ class Journal:
         """Called at least twice a second while the command runs."""
         if not self._tally.header:
             return
-        if self._unsaved:
-            self._files.write(self._take_unsaved())
+        # A job's end prompts this call, and without the next one's start a CPU would look idle.
+        count = self._before_instant if now < self._instant + _INSTANT else None
+        self._files.write(self._take_unsaved(count))
         if self._files.main is not None and self._files.is_whole:
             self._companion.start_if_due(now, self._files.main)
         else:
@@ -69,7 +75,7 @@ class Journal:
     def close(self) -> None:
         """The "finish" event has been written."""
         self._companion.dismiss()
-        self.flush(self._tally.now)
+        self._files.write(self._take_unsaved())
         self._companion.wait()
         lines = closing.closing_lines(self._tally) if self._settings.verbosity >= 0 else []
         for line in (*lines, *self._faults):
@@ -78,8 +84,10 @@ class Journal:
             self._write_reports(self._files.main)
         self._files.close(idle=not self._tally.any_work)
 
-    def _take_unsaved(self) -> bytes:
-        lines, self._unsaved = self._unsaved, []
+    def _take_unsaved(self, count: int | None = None) -> bytes:
+        lines = self._unsaved[:count]
+        del self._unsaved[:count]
+        self._before_instant = 0
         return "".join(lines).encode()
 
     def _write_reports(self, journal_fd: int) -> None:

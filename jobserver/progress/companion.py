@@ -16,9 +16,11 @@ from jobserver.progress.status import deadline_warning, status_parts
 from jobserver.progress.terminal import StatusRow
 
 _TICK_SECONDS = 0.5
+_LOOKS_PER_TICK = 8
 
 
 def main(arguments: list[str]) -> int:
+    os.setsid()
     display, history_path, report_folder = arguments
     follower = Follower(Reader(JOURNAL_FD), history_path)
     row = StatusRow(2)
@@ -56,8 +58,19 @@ def _accompany(follower: Follower, display: str, row: StatusRow) -> None:
         elif display == "log" and now >= line_due:
             line_due = (now // LOG_SECONDS + 1) * LOG_SECONDS
             say(", ".join(status_parts(tally, estimate, now)))
-        if select.select([0], [], [], _TICK_SECONDS)[0]:
+        if _is_dismissed_within_a_tick(row):
             return
+
+
+def _is_dismissed_within_a_tick(row: StatusRow) -> bool:
+    # SIGWINCH does not reach us, and until a resize is noticed the output can run into the row.
+    looks = _LOOKS_PER_TICK if row.is_shown else 1
+    for _ in range(looks):
+        if select.select([0], [], [], _TICK_SECONDS / looks)[0]:
+            return True
+        if row.was_resized():
+            break
+    return False
 
 
 def _is_in_foreground(pid: int) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 import time
 
 from jobserver.journal.reader import Reader
@@ -82,7 +83,11 @@ class Follower:
         self._surveyed, self._done_at_survey = set(self._ninjas), self.tally.done
         arguments = str(self._reader.offset), self._history_path, "all" * self._everything
         command = module_command("jobserver.progress.survey", *arguments)
-        output = os.memfd_create("survey")
+        try:
+            with tempfile.TemporaryFile() as file:  # conda's Pythons have no memfd_create
+                output = os.dup(file.fileno())
+        except OSError:
+            return
         actions: list[tuple[int | str, ...]] = [
             (os.POSIX_SPAWN_DUP2, self._reader.fd, 0),
             (os.POSIX_SPAWN_DUP2, output, 1),

@@ -11,6 +11,7 @@ _MEMORY_PACKING = 0.85
 _TAIL = 0.25  # of the longest job left: the last ones run on an emptying machine
 _MOSTLY_KNOWN = 0.75
 _REST_SECONDS = 1.0  # without a phase, after which a make's job is taken to have ended
+_OUTLIER = 4  # a file that took this many times its history has changed, not the machine
 _TRUST = 0.02  # of the backlog: the evidence that it takes to halve our trust in the history
 
 
@@ -74,7 +75,7 @@ class Forecast:
         self.surprises += cost is None
         if cost and job.source:
             self._expected += cost.seconds
-            self._spent += job.spent
+            self._spent += min(job.spent, cost.seconds * _OUTLIER)
 
     def estimate(self) -> Estimate:
         backlog, tally = self.backlog, self.tally

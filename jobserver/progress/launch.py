@@ -16,6 +16,7 @@ LOG_SECONDS = 60.0
 _SOON = 1.5  # a build that is over by then pays nothing
 _HEAD_START = 10.0  # before the first line of a log, for a survey
 _PARTING_SECONDS = 1.0
+_GROUP_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP)
 
 
 def is_interactive(fd: int) -> bool:
@@ -55,9 +56,10 @@ class Companion:
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                 (os.POSIX_SPAWN_DUP2, journal, JOURNAL_FD),
             ]
-            # Outside the build's process group, it survives to put the terminal right.
+            # It leaves the build's session itself, since conda's Pythons cannot spawn with setsid.
+            # Until then a Ctrl-C must not reach it: it has to survive to put the terminal right.
             self._pid = os.posix_spawn(
-                command[0], command, os.environ, file_actions=actions, setsid=True
+                command[0], command, os.environ, file_actions=actions, setsigmask=_GROUP_SIGNALS
             )
 
     def dismiss(self) -> None:

@@ -23,6 +23,15 @@ class StatusRow:
         self._fd = fd
         self._size: os.terminal_size | None = None  # while it is shown
 
+    @property
+    def is_shown(self) -> bool:
+        return self._size is not None
+
+    def was_resized(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self.is_shown and os.get_terminal_size(self._fd) != self._size
+        return False
+
     def show(self, parts: list[str]) -> None:
         """As many of the parts as fit."""
         try:

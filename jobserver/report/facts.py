@@ -6,7 +6,7 @@ from typing import Any
 
 from jobserver.journal import closing
 from jobserver.journal.recording import LOST, JobRecord, Recording, covered
-from jobserver.journal.tally import PAUSED, RUNNING, WAITING
+from jobserver.journal.tally import RUNNING, WAITING
 from jobserver.report.whatif import Prediction
 
 FORMAT = 1
@@ -45,15 +45,17 @@ def facts_of(recording: Recording, predictions: Sequence[Prediction], live: bool
 
 def file_facts(job: JobRecord) -> Facts:
     phases, started = job.phases, job.began
-    waits = ((s.start, s.end) for p in phases for s in p.spans if s.state == WAITING)
+    spans = [span for phase in phases for span in phase.spans]
+    begun = covered((span.start, span.end) for span in spans if span.state != WAITING)
+    computing = covered((s.start, s.end) for s in spans if s.state in (RUNNING, LOST))
     forecasts = [phase.forecast_bytes for phase in phases if phase.forecast_bytes]
     seconds = {
         "start": started,
         "seconds": job.ended - started,
         "compute_seconds": sum(p.seconds(RUNNING) + p.seconds(LOST) for p in phases),
         "queued_seconds": job.seconds(WAITING) if job.announced else 0.0,
-        "waited_seconds": covered(waits),
-        "paused_seconds": sum(phase.seconds(PAUSED) for phase in phases),
+        "waited_seconds": max(0.0, covered((s.start, s.end) for s in spans) - begun),
+        "paused_seconds": max(0.0, begun - computing),
     }
     return {
         "name": job.name,

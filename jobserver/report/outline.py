@@ -28,9 +28,10 @@ def figures(facts: Facts) -> list[tuple[str, str]]:
     if deadline := facts["deadline_seconds"]:
         side = "past" if facts["seconds"] > deadline else "within"
         time += f", {side} the deadline of {format_duration(deadline)}"
-    use = f"{facts['slot_use']:.0%} of {count(facts['cpus'], 'CPU')} had a job"
+    cpus = count(facts["cpus"], "CPU")
+    use = f"{facts['slot_use']:.0%} of {cpus} had a job"
     if facts["cpu_use"] is not None:
-        use += f", {facts['cpu_use']:.0%} computed"
+        use = f"{facts['cpu_use']:.0%} of {cpus}, {facts['slot_use']:.0%} had a job"
     restarts = f"{facts['restarts']:,}"
     if facts["restarts"]:
         restarts += f", {format_duration(facts['redone_seconds'])} of work redone"

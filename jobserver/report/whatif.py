@@ -62,7 +62,9 @@ class WhatIf:
             return Prediction(cpus, memory, None, source, None, None)
         budget = max(memory - reserve, heaviest * 1.001, 1.0)
         seconds = serial + _simulate(bundled(self._longest_first, cpus), cpus, budget)
-        fixed = best_fixed(bundled(self._as_written, cpus), cpus, max(budget, memory - reserve / 2))
+        fixed = best_fixed(
+            bundled(self._as_written, cpus), cpus, max(budget, memory * (1 - _LEAST_RESERVE / 2))
+        )
         if fixed is None:
             return Prediction(cpus, memory, seconds, None, None, None)
         return Prediction(cpus, memory, seconds, None, fixed.jobs, serial + fixed.seconds)

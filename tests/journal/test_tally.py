@@ -1,0 +1,77 @@
+import pytest
+
+from jobserver.journal import closing
+from jobserver.journal.label import label_of
+from tests.journal.scripted import GIB, Script, eventful
+
+
+def test_totals_of_an_eventful_run():
+    tally = eventful().tally()
+    assert (tally.done, tally.restarts, tally.pauses, tally.redone_seconds) == (4, 1, 1, 1)
+    assert tally.peak == 4 * GIB
+    assert next(iter(tally.heaviest.items())) == ("kernel.cu", 3 * GIB)
+    assert (tally.jobs, tally.phases, tally.busy) == ({}, {}, 0)
+
+
+def test_time_is_shared_among_cpus_memory_and_the_order_of_the_build():
+    script = Script(cpus=2)
+    script.compiles([6, 6])
+    script.reading(6, short=True)
+    script.compile(6, 6, 9, "heavy.cpp")
+    script.reading(9)
+    script.job(9, 9, 10)
+    lines = closing.closing_lines(script.finish(10, cpu_seconds=15).tally())
+    assert lines[0].startswith(
+        "done in 10s: 4 jobs, 75% of 2 CPUs, peak 1 GiB of 8 GiB, 0 restarts"
+    )
+    assert lines[1] == (
+        "held back by CPUs for 60% of the time, memory for 30%, too few jobs ready for 10%"
+    )
+
+
+def test_a_makes_job_counts_once_however_many_phases_it_has():
+    script = Script()
+    for start, tool in enumerate(("cudafe++", "cicc", "ptxas")):
+        script.phase("1.50", start, start, start + 0.9, "a.cu", tool=tool)
+    script.phase("1.51", 0, 0, 1, "b.cu")
+    assert script.tally().done == 2
+
+
+def test_jobs_that_never_began_are_not_done_and_a_sub_build_holds_no_cpu():
+    script = Script(cpus=4)
+    script.job(0, None, 1, "relaunched.cpp", status=None)
+    script.add(1, "client", id="9", job=script.job(0, 0, None))
+    script.phase("9.1", 1, 1, None, "a.c")
+    script.job(1, None, None, "b.c")
+    tally = script.tally()
+    assert (tally.done, tally.running, tally.waiting, tally.busy) == (0, 1, 1, 1)
+
+
+def test_nothing_is_kept_for_each_of_many_jobs():
+    script = Script()
+    script.compiles([1] * 3000)
+    for index in range(3000):
+        script.phase(f"1.{index}", index, index, index + 1, f"m{index}.c", size=index)
+    tally = script.tally()
+    assert tally.done == 6000
+    assert sum(len(value) for value in vars(tally).values() if isinstance(value, dict)) < 1100
+
+
+@pytest.mark.parametrize(
+    ("command", "label"),
+    [
+        ("/usr/bin/python3 setup.py develop", "python3 setup.py develop"),
+        ("python -m build --wheel", "python -m build ..."),
+        ("env TOKEN=secret make all", "make all"),
+        ("env -i TOKEN=secret make", "env ..."),
+        ("env TOKEN=secret", "env ..."),
+        ("make TOKEN=secret all", "make ..."),
+        ("deploy --token secret", "deploy ..."),
+        ("deploy ghp_A1b2C3", "deploy ..."),
+        ("deploy exported", "deploy ..."),
+        ("pip install https://user:secret@example.org/x", "pip install ..."),
+    ],
+)
+def test_a_label_keeps_no_secret(command, label, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "exported")
+    assert label_of(command.split()) == label
