@@ -1,76 +1,16 @@
-"""Real cgroups beneath the test's own, on v1 or v2."""
-
-import contextlib
-import itertools
-import os
-import signal
-import time
-from pathlib import Path
+"""The cgroups of tools/cgroups.py, which skip the test where none can be made."""
 
 from tests.toolchain import unavailable
-
-_serial = itertools.count()
-
-
-class Cgroup:
-    """Use as a context manager; pass `enter` as a subprocess's `preexec_fn`."""
-
-    def __init__(self, controller):
-        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-        own = {name: path for _, names, path in lines for name in names.split(",")}
-        self.v1 = controller in own
-        parent = (
-            f"/sys/fs/cgroup/{controller}{own[controller]}"
-            if self.v1
-            else "/sys/fs/cgroup" + own[""]
-        )
-        self.path = Path(parent, f"jobserver-test-{os.getpid()}-{next(_serial)}")
-        try:
-            self.path.mkdir()
-        except OSError as error:
-            unavailable(f"cannot make a cgroup under {parent}: {error.strerror}")
-        if not self.v1 and controller not in (self.path / "cgroup.controllers").read_text().split():
-            self.path.rmdir()
-            unavailable(f"the {controller} controller is not delegated to {parent}")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        # Only processes that the test started ever enter.
-        while pids := self.pids():
-            for pid in pids:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            time.sleep(0.02)
-        self.path.rmdir()
-
-    def enter(self):
-        (self.path / "cgroup.procs").write_text("0")
-
-    def pids(self):
-        return [int(pid) for pid in (self.path / "cgroup.procs").read_text().split()]
+from tools import cgroups
 
 
-class MemoryCgroup(Cgroup):
-    def __init__(self, mib):
-        super().__init__("memory")
-        self.limit(mib)
-
-    def limit(self, mib):
-        name = "memory.limit_in_bytes" if self.v1 else "memory.max"
-        (self.path / name).write_text(str(mib << 20))
-
-    def oom_kills(self):
-        text = (self.path / ("memory.oom_control" if self.v1 else "memory.events")).read_text()
-        return int(dict(line.split() for line in text.splitlines())["oom_kill"])
+class Cgroup(cgroups.Cgroup):
+    unavailable = staticmethod(unavailable)
 
 
-class CpuCgroup(Cgroup):
-    def __init__(self, cpus):
-        super().__init__("cpu")
-        self.limit(cpus)
+class MemoryCgroup(Cgroup, cgroups.MemoryCgroup):
+    pass
 
-    def limit(self, cpus):
-        name = "cpu.cfs_quota_us" if self.v1 else "cpu.max"
-        (self.path / name).write_text(str(round(cpus * 100_000)))
+
+class CpuCgroup(Cgroup, cgroups.CpuCgroup):
+    pass

@@ -1,0 +1,1 @@
+"""Recorded compiles, replayed at small scale by stand-in compilers. See docs/performance.md."""
