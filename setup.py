@@ -24,7 +24,7 @@ class BuildGate(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
 
-    def get_libraries(self, ext: Extension) -> list[str]:
+    def get_libraries(self, ext: object) -> list[str]:
         return []
 
     def build_extensions(self) -> None:

@@ -1,4 +1,4 @@
-"""What a compiler's command line says: which file, which architecture, and whether it can repeat."""
+"""What a compiler's command line says: the file, the architecture, and whether it can repeat."""
 
 import os
 import re
@@ -19,10 +19,11 @@ SOURCE_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".ixx", ".m", ".mm", ".i", ".ii"),
     *(".cu", ".hip", ".ptx", ".rs", ".f", ".F", ".f90", ".F90", ".f95", ".f03", ".f08"),
 )
-_OPTIONS_WITH_VALUE = frozenset(
-    "-o -MF -MT -MQ -I -include -imacros -isystem -dumpbase -dumpbase-ext -dumpdir -auxbase "
-    "-auxbase-strip -main-file-name -dependency-file --gen_c_file_name --stub_file_name".split()
-)
+_OPTIONS_WITH_VALUE = {
+    *("-o", "-MF", "-MT", "-MQ", "-I", "-include", "-imacros", "-isystem"),
+    *("-dumpbase", "-dumpbase-ext", "-dumpdir", "-auxbase", "-auxbase-strip"),
+    *("-main-file-name", "-dependency-file", "--gen_c_file_name", "--stub_file_name"),
+}
 _STREAM_PREFIXES = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/fd/")
 _WRITES_TO_STDOUT_BY_DEFAULT = frozenset({PREPROCESSOR, "cc1", "cc1plus"})
 

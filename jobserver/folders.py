@@ -1,23 +1,35 @@
 """Where we keep files between runs."""
 
+import contextlib
 import os
 import stat
 
 
 def cache_folder() -> str:
-    return _xdg("XDG_CACHE_HOME", "~/.cache")
+    return _xdg("XDG_CACHE_HOME", ".cache")
 
 
 def state_folder() -> str:
-    return _xdg("XDG_STATE_HOME", "~/.local/state")
+    return _xdg("XDG_STATE_HOME", ".local/state")
 
 
 def _xdg(variable: str, default: str) -> str:
-    base = os.environ.get(variable, "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser(default)
+    if os.path.isabs(base := os.environ.get(variable, "")):
+        return os.path.join(base, "jobserver")
+    home = os.path.expanduser("~")
+    folder = os.path.join(home, default, "jobserver")
     # With no home, "~" stays as it is and would become a folder in the user's tree.
-    return os.path.join(base if os.path.isabs(base) else "/nonexistent", "jobserver")
+    if os.path.isabs(home) and (os.access(home, os.W_OK) or os.path.isdir(folder)):
+        return folder
+    for temporary in own_temporary_folders():
+        with contextlib.suppress(OSError):
+            return make_private(temporary)
+    return "/nonexistent/jobserver"
+
+
+def own_temporary_folders() -> list[str]:
+    """Places that this user's runs share, best first. Pass one to `make_private` before use."""
+    return [f"{root}/jobserver-{os.geteuid()}" for root in temporary_roots()]
 
 
 def temporary_roots() -> list[str]:

@@ -40,14 +40,23 @@ def activity(pid: int) -> object:
     return None
 
 
-def children_of(pid: int) -> list[int]:
+def program_of(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    return ""
+
+
+def threads_of(pid: int) -> list[str]:
     try:
-        threads = os.listdir(f"/proc/{pid}/task")
+        return os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
+
+
+def children_of(pid: int) -> list[int]:
     if not os.path.exists("/proc/thread-self/children"):  # an optional part of the kernel
         return descendants(pid, recursive=False)
-    lists = (_read(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    lists = (_read(f"/proc/{pid}/task/{thread}/children") for thread in threads_of(pid))
     return [int(child) for children in lists for child in children.split()]
 
 

@@ -69,7 +69,7 @@ def _opened(path: str, create: bool = False) -> "Iterator[Store]":
             yield store
     except sqlite3.Error as error:
         raise JobserverError(
-            f"cannot use the history {path}: {error}. Move it away, or name another with --history.",
+            f"cannot use the history {path}: {error}. Move it away, or name one with --history.",
             1,
         ) from None
 

@@ -94,7 +94,7 @@ def _run(options: argparse.Namespace, argv: list[str]) -> int:
     named = os.environ.get("JOBSERVER_PROGRAMS", "").replace(",", " ").split()
     pool = options.pool if options.pool is not None else os.environ.get("JOBSERVER_POOL") or None
     settings = Settings(
-        command=_in_foreground(argv),
+        command=_as_worker(argv) if os.path.basename(argv[0]) == "distccd" else argv,
         cpus=choose_cpus(options.cpus),
         memory=choose_memory(options.memory),
         programs=Programs([*named, *options.program]),
@@ -122,8 +122,11 @@ def _deadline(text: str | None) -> float | None:
         raise JobserverError(f"--deadline: {error}") from None
 
 
-def _in_foreground(argv: list[str]) -> list[str]:
+def _as_worker(argv: list[str]) -> list[str]:
     """We end with the command, so a distccd that detached would go unprotected."""
-    if os.path.basename(argv[0]) == "distccd" and "--daemon" in argv and "--no-detach" not in argv:
-        return [*argv, "--no-detach"]
-    return argv
+    if os.geteuid() == 0:
+        say(
+            "warning: distccd gives up root, so its compilers cannot reach the gate and can only "
+            "be paused. Start both as its user, as in `sudo -u distccd jobserver distccd ...`."
+        )
+    return [*argv, "--no-detach"] if "--daemon" in argv and "--no-detach" not in argv else argv

@@ -4,7 +4,7 @@ import os
 import re
 import zlib
 
-from jobserver.folders import cache_folder, make_private, temporary_roots
+from jobserver.folders import cache_folder, make_private, own_temporary_folders
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libjobserver-gate.so")
 _UNSAFE_IN_PRELOAD = re.compile(r"[\s:$]")
@@ -26,8 +26,7 @@ def install() -> str:
     except OSError:
         raise GateUnavailableError("it was not compiled; reinstall with a C compiler") from None
     name = f"gate-{zlib.crc32(content):08x}-{len(content):x}.so"
-    own_temporaries = (f"{root}/jobserver-{os.geteuid()}" for root in temporary_roots())
-    for folder in (cache_folder(), *own_temporaries):
+    for folder in (cache_folder(), *own_temporary_folders()):
         if _UNSAFE_IN_PRELOAD.search(folder) or folder.startswith("/nonexistent"):
             continue
         try:

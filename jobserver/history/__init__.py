@@ -104,7 +104,7 @@ class History:
     def _read(self, query: str, key: str) -> list[Record]:
         try:
             store = self._open(create=False)
-            return getattr(store, query)(key) if store else []  # type: ignore[no-any-return]
+            return getattr(store, query)(key) if store else []
         except _failures() as error:
             self._give_up_reading(error)
             return []

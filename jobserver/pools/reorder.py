@@ -60,6 +60,7 @@ def main(arguments: list[str]) -> int:
         "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
     )
     options = parser.parse_args(arguments)
+    gc.disable()  # nothing here becomes garbage, and looking for some takes a third of the time
     history = History.open(options.history, read_only=True)
     try:
         sources = reorder(options.manifest, options.output, history, options.most_heavy)
@@ -71,5 +72,4 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    gc.disable()  # nothing here becomes garbage, and looking for some takes a third of the time
     sys.exit(main(sys.argv[1:]))

@@ -1,7 +1,6 @@
 """Which waiting phases and jobs to start, given CPUs to fill."""
 
 import heapq
-import math
 from collections.abc import Collection, Iterator
 
 from jobserver.curve import Curve
@@ -11,10 +10,8 @@ from jobserver.scheduler.outlook import Outlook
 
 _MOST_CANDIDATES = 48  # phases tried against the outlook in one decision, beyond the free CPUs
 _MOST_RESERVATIONS = 1
-_OVERBOOK = 1.0
-_BACKLOG = 0.25
-_AGING = 0.0
-_HEAVY = 0.0
+_BACKLOG = 0.25  # of the CPUs: how many like phases may wait for memory before jobs are held too
+_AGING = 0.1  # seconds of urgency for each second waited, so that a short phase is not starved
 _BLIND_SECONDS = 1.0
 
 
@@ -41,11 +38,9 @@ class Admission:
         queue: list[tuple[bool, float, int, Node]] = []
         for phase in phases:
             if not phase.held:
-                waited = now - phase.waiting_since
-                urgency = (
-                    math.inf if phase.light else self._forecaster.way_to_go(phase) + _AGING * waited
-                )
-                queue.append((not phase.light, -urgency, phase.serial, phase))
+                is_first = phase.light or _serves_a_script(phase)
+                urgency = self._forecaster.way_to_go(phase) + _AGING * (now - phase.waiting_since)
+                queue.append((not is_first, -urgency, phase.serial, phase))
         queue += [(not is_heir(job), -job.urgency, job.serial, job) for job in jobs if not job.held]
         heapq.heapify(queue)
         while queue:
@@ -78,7 +73,7 @@ class Admission:
         if self._outlook and self._reservations < _MOST_RESERVATIONS:
             # Keep its room, or lighter phases would take each byte as it came free.
             self._reservations += 1
-            self._outlook.add(curve, self._outlook.earliest_fit(curve, self._budget * _OVERBOOK))
+            self._outlook.add(curve, self._outlook.earliest_fit(curve, self._budget))
         return False
 
     def _fits(self, phase: Phase, curve: Curve) -> bool:
@@ -87,7 +82,7 @@ class Admission:
         if phase.alone or self._is_closed or curve in self._refused:
             return False
         self._outlook = self._outlook or Outlook(map(self._claim, self._started))
-        return self._outlook.fits(curve, self._budget * _OVERBOOK)
+        return self._outlook.fits(curve, self._budget)
 
     def _claim(self, phase: Phase) -> Curve:
         if phase.state is State.DYING or phase.children:
@@ -102,6 +97,11 @@ class Admission:
         return Curve.flat(self._budget / (2 * self._cpus), _BLIND_SECONDS)
 
 
-def is_heir(job: Job) -> bool:
+def is_heir(node: Node) -> bool:
     """Whether it would run in its parent's slot, which nothing else is using."""
-    return job.parent is not None and not job.parent.begun_children
+    return node.parent is not None and not node.parent.begun_children
+
+
+def _serves_a_script(phase: Phase) -> bool:
+    """A task or a script does work of its own as well, so it lends its slot only for memory."""
+    return isinstance(phase.parent, Job) and not phase.parent.source and is_heir(phase)

@@ -165,11 +165,11 @@ class Scheduler:
                 self.slots.move(phase, State.PAUSED)
                 orders.append((Order.PAUSE, phase))
         for phase in phases:
-            if phase.state is State.PAUSED and phase not in stopped:
-                if not phase.cpus or self._has_cpu(slots) or not self.slots.computing:
-                    phase.clock = phase.progressed_at = now
-                    self.slots.move(phase, State.RUNNING)
-                    orders.append((Order.RESUME, phase))
+            has_cpu = not phase.cpus or self._has_cpu(slots) or not self.slots.computing
+            if phase.state is State.PAUSED and phase not in stopped and has_cpu:
+                phase.clock = phase.progressed_at = now
+                self.slots.move(phase, State.RUNNING)
+                orders.append((Order.RESUME, phase))
         return orders
 
     def _still_yields(self, phase: Phase, now: float) -> bool:

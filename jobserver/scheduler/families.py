@@ -1,4 +1,4 @@
-"""Groups files that are likely to cost alike: by suffix, then folder, then the words of the name."""
+"""Groups files that are likely to cost alike: by suffix, then folder, then words of the name."""
 
 import os
 import re

@@ -100,7 +100,7 @@ _RENT = 1.0
 
 
 def _overbooked(sure: Sequence[_Claim], followers: Sequence[_Claim], budget: float) -> set[Phase]:
-    """Those that would not be admitted on what is known now. The earlier they stop, the less they hold."""
+    """Those that would not be admitted on what is known now. Stopped early, they hold little."""
     outlook = Outlook(claim.future for claim in sure)
     stopped = set()
     for claim in followers:

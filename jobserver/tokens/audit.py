@@ -7,12 +7,13 @@ other holder has been alive, with the fifo open, ever since the count stopped ad
 import os
 from collections.abc import Callable, Collection, Iterable
 
-from jobserver.processes import children_of, descendants, open_files
+from jobserver.processes import children_of, descendants, open_files, program_of, threads_of
 from jobserver.tokens.pool import OwnPool
 
 INTERVAL = 0.5
 _CONFIRMATIONS = 3  # audits in a row, since a make is often between a token and its child
 _FIRST_INHERITED_FD = 100
+_INTERPRETERS = ("python", "perl", "ruby", "bash", "dash")
 
 
 def tokens_of_makes(makes: Iterable[int]) -> int:
@@ -33,8 +34,13 @@ class Audit:
             return
         self._errors = [*self._errors[1 - _CONFIRMATIONS :], error]
         if error > 0 and len(self._errors) > 1:
+            is_first_look = self._suspects is None
             candidates = self._suspects or (pid for pid in descendants() if not is_ours(pid))
-            self._suspects = {pid for pid in candidates if pid not in makes and self._may_hold(pid)}
+            self._suspects = {
+                pid
+                for pid in candidates
+                if pid not in makes and self._may_hold(pid, is_first_look or bool(self._suspects))
+            }
             if self._suspects:
                 self._errors = [error]  # those that follow it get a fresh look
                 return
@@ -42,10 +48,16 @@ class Audit:
             self._pool.out -= min(self._errors, key=abs)
             self._errors, self._suspects = [], None
 
-    def _may_hold(self, pid: int) -> bool:
+    def _may_hold(self, pid: int, was_there: bool) -> bool:
         path = os.path.realpath(self._pool.path)
         descriptors = [fd for fd, target in open_files(pid) if target == path]
         if not descriptors:
             return False
-        # Every shell and setup.py above the jobs has inherited the fifo, and waits for one child.
-        return min(descriptors) < _FIRST_INHERITED_FD or len(children_of(pid)) != 1
+        if min(descriptors) < _FIRST_INHERITED_FD:
+            return True
+        # Every process of the build has inherited the fifo. A client has work in parallel to show
+        # for its tokens; only a script may sit on one.
+        children = len(children_of(pid))
+        if children > 1 or len(threads_of(pid)) > 1:
+            return True
+        return was_there and not children and program_of(pid).startswith(_INTERPRETERS)

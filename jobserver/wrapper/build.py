@@ -51,6 +51,7 @@ class Build:
         self.ninjas: set[NinjaSession] = set()
         self.ended_ninjas: set[str] = set()
         self.tasks: dict[int, list[TaskSession]] = {}
+        self.helpers: set[int] = set()  # pids of our own that have the pool open
         self.remote_jobs = 0
         self.positions: dict[str, int] = {}  # of sources, in manifests that we reordered
         self._token_jobs: dict[str, Node] = {}
@@ -87,10 +88,14 @@ class Build:
 
     def slot_named(self, name: str, pid: int) -> Node:
         """The node that a process with JOBSERVER_JOB=`name` runs in."""
-        for task in self._tasks_above(pid):
-            if task.node.state is State.RUNNING and not task.node.children:
-                return task.node
         session = self.sessions.get(name.partition(".")[0])
+        # A task cannot change its process's environment, so it is found by ancestry instead.
+        tasks = [task.node for task in self._tasks_above(pid) if task.node.state is State.RUNNING]
+        above = session.node if session else None
+        while above and above not in tasks:
+            above = above.parent
+        if tasks and not above:
+            return min(tasks, key=lambda node: len(node.children))
         if session is None:
             return self.scheduler.slots.root
         if not session.spends_tokens:

@@ -30,7 +30,7 @@ exec cat <&3
 def spawn(argv: Sequence[str], environment: Mapping[str, str]) -> int:
     try:
         try:
-            return os.posix_spawnp(argv[0], argv, environment, setsigdef=_IGNORED_BY_PYTHON)
+            return os.posix_spawnp(argv[0], [*argv], environment, setsigdef=_IGNORED_BY_PYTHON)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise

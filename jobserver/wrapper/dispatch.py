@@ -1,4 +1,4 @@
-"""One turn of the wrapper: read, decide, carry out the orders, and offer the slots that are left."""
+"""One turn of the wrapper: read, decide, carry out the orders, and offer the slots left."""
 
 from jobserver.limits import cpu_limit
 from jobserver.scheduler import Phase, State
@@ -68,7 +68,7 @@ class Dispatcher:
         if self._sharing:
             self._sharing.end(pool, load)
         # Tokens that come back to the fifo itself must wake us only if something needs one.
-        needs_slot = load + pool.out >= cap or isinstance(pool, OuterPool) and slots <= load < cap
+        needs_slot = load + pool.out >= cap or (isinstance(pool, OuterPool) and slots <= load < cap)
         owes = isinstance(pool, OwnPool) and load + pool.out > cap
         if (needs_slot and self._could_start(paused)) or owes:
             build.server.watch(pool.fd, lambda: None)
@@ -121,13 +121,17 @@ class Dispatcher:
             build.cap = cpu_limit().count
 
     def _takes_no_tokens(self, pid: int) -> bool:
+        """Our own processes, a stub, a gated ninja, and any compile but rustc's."""
         build = self._build
-        stubs = (
-            session
-            for session in (*build.sessions.values(), *build.ninjas)
-            if session not in build.clients
-        )
-        return any(
-            session.connection.pid == pid and (session.child or session.node.state is State.WAITING)
-            for session in stubs
-        ) or any(ninja.child == pid for ninja in build.ninjas)
+        if pid in build.helpers:
+            return True
+        for session in (*build.sessions.values(), *build.ninjas):
+            node = session.node
+            if pid == session.connection.pid and session not in build.clients:
+                if session.child or node.state is State.WAITING:
+                    return True
+            elif pid == session.child:
+                is_rustc = isinstance(node, Phase) and node.tool == "rustc"
+                if session in build.ninjas or (node.source and not is_rustc):
+                    return True
+        return False

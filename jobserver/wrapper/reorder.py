@@ -5,18 +5,11 @@ It runs in another process: a large manifest takes seconds and more memory than 
 
 import json
 import os
-import sys
 from collections.abc import Callable
 
+from jobserver.subprocesses import module_command
 from jobserver.wrapper.build import Build
 from jobserver.wrapper.recall import key_of
-
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# The build's PYTHONPATH and folder may shadow any module, ours included.
-_BOOTSTRAP = (
-    "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
-    "runpy.run_module('jobserver.pools.reorder', run_name='__main__')"
-)
 
 
 def has_static_pools(folder: str) -> bool:
@@ -26,7 +19,7 @@ def has_static_pools(folder: str) -> bool:
 
 class Reordering:
     def __init__(
-        self, build: Build, folder: str, manifest: str, done: Callable[[bool], None]
+        self, build: Build, folder: str, manifest: str, width: int, done: Callable[[bool], None]
     ) -> None:
         import subprocess
 
@@ -36,9 +29,10 @@ class Reordering:
         self._process = None
         self.derived = os.path.join(build.folder, f"derived-{build.new_id()}.ninja")
         arguments = [manifest, self.derived, "--history", build.recall.history.path]
+        arguments += ["--most-heavy", str(max(build.cap, width // 2))]
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, _PACKAGE_PARENT, *arguments],
+                module_command("jobserver.pools.reorder", *arguments),
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

@@ -68,6 +68,7 @@ class Run:
         self._build = build = Build(
             settings, folder, self._server, meter, history, Journal(settings)
         )
+        build.helpers.add(self._janitor.pid)
         self._library, self._why_no_gate = self._find_gate()
         self._strays = Strays(build, self._janitor.tell)
         cleanup.callback(self._strays.release)
@@ -139,9 +140,9 @@ class Run:
             say(f"{cpus}, {format_size(memory)} of memory ({memory_source}){shared}")
             if not self._library:
                 say(
-                    f"running without the gate ({self._why_no_gate}): MAX_JOBS={jobs}, from {basis}. "
-                    "A build that sets its own -j can exceed the limits, and no compiler can be "
-                    "restarted, so an out-of-memory kill is still possible."
+                    f"running without the gate ({self._why_no_gate}): MAX_JOBS={jobs}, from "
+                    f"{basis}. A build that sets its own -j can exceed the limits, and no compiler "
+                    "can be restarted, so an out-of-memory kill is still possible."
                 )
         try:
             self._pid = command.spawn(settings.command, variables)

@@ -1,4 +1,4 @@
-"""Job counts for a build that runs without the gate, where nothing can be held back or restarted."""
+"""Job counts for a build without the gate, where nothing can be held back or restarted."""
 
 import os
 

@@ -101,3 +101,14 @@ def test_a_daemon_that_waits_when_the_wrapper_ends_goes_on_alone(scripts):
         thread.join()
         """
     assert wrapped(scripts, source, "--cpus", "1") == "alone\n"
+
+
+def test_a_task_runs_a_ninja_with_several_jobs_on_one_cpu(scripts):
+    edges = "".join(f"build {name}: touch\n" for name in "abc")
+    (scripts.folder / "build.ninja").write_text(f"rule touch\n  command = touch $out\n{edges}")
+    source = f"""
+        with jobserver.token():
+            subprocess.run([{need("ninja")!r}], check=True)
+        """
+    wrapped(scripts, source, "--cpus", "1")
+    assert all((scripts.folder / name).exists() for name in "abc")

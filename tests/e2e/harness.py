@@ -133,8 +133,9 @@ class Project:
     def journal(self, kind):
         """The events of that kind in the newest run's journal."""
         runs = Path(os.environ["XDG_STATE_HOME"]).rglob("*.jsonl")
-        newest = max(runs, key=lambda path: path.stat().st_mtime_ns)
-        events = map(json.loads, newest.read_text().splitlines())
+        newest = max(runs, key=lambda path: path.stat().st_mtime_ns, default=None)
+        # A running wrapper may be in the middle of its last line.
+        events = map(json.loads, newest.read_text().split("\n")[:-1] if newest else [])
         return [event for event in events if event.get("event") == kind]
 
     def survivors(self):

@@ -153,7 +153,8 @@ def test_cargo(project):
     for crate in crates:
         project.write(f"{crate}/Cargo.toml", f"[package]\nname = '{crate}'\nedition = '2021'\n")
         project.write(f"{crate}/src/lib.rs", "")
-    slow = f'#!/bin/sh\ncase "$*" in *lib.rs*) {project.bin}/work {project.root}/f.cpp;; esac\nexec "$@"\n'
+    work = f"{project.bin}/work {project.root}/f.cpp"
+    slow = f'#!/bin/sh\ncase "$*" in *lib.rs*) {work};; esac\nexec "$@"\n'
     (project.root / project.write("slow", slow)).chmod(0o755)
     env = {"RUSTC_WRAPPER": str(project.root / "slow")}
     project.wrap(*WRAP, *through_python(need("cargo"), "build", "--offline"), env=env)

@@ -73,7 +73,7 @@ def test_an_error_under_make(project, make):
 
 def test_a_crash_is_not_retried(project):
     project.ninja_file([project.write("a.cpp", "say last-words crash")])
-    output = project.wrap("ninja", status=1)
+    output = project.wrap(versioned("ninja-system"), status=1)
     assert output.count("last-words") == len(project.starts()) == 1
     assert "Segmentation fault" in output
 
@@ -97,6 +97,6 @@ def test_a_phase_that_read_its_stdin_is_never_restarted(project):
 @pytest.mark.parametrize(("named", "tries"), [("generator=restart", 2), ("generator", 1)])
 def test_users_say_whether_their_program_may_restart(project, named, tries):
     project.ninja_file([project.write("a.td", "die-once")], "generator")
-    project.wrap("--program", named, "ninja", status=0 if tries == 2 else 1)
+    project.wrap("--program", named, versioned("ninja-system"), status=0 if tries == 2 else 1)
     assert len(project.starts()) == tries
     assert [phase["tool"] for phase in project.journal("phase")] == ["generator"]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.cgroups import CpuCgroup, MemoryCgroup
 from tests.e2e.harness import JOBSERVER, is_stopped, through_python, wait_until
-from tests.toolchain import need
+from tests.toolchain import need, versioned
 from tools.standin import build_toolchain
 
 LIMIT = 300
@@ -115,7 +115,7 @@ def test_the_memory_option_holds_where_the_cgroup_would_allow_more(project):
 @pytest.mark.parametrize("script", ["to 400 0.5", "to 4000 0.5"], ids=["slowly", "at once"])
 def test_a_compile_that_cannot_fit_gets_one_try_alone(project, cgroup, script):
     project.ninja_file([project.write("huge.cpp", script)])
-    output = project.wrap("-q", "ninja", cgroup=cgroup, status=1)
+    output = project.wrap("-q", versioned("ninja-system"), cgroup=cgroup, status=1)
     message = output.splitlines()[-1]
     assert "huge.cpp" in message and f"{LIMIT} MiB" in message
     assert project.starts() == ["huge.cpp"]

@@ -13,7 +13,7 @@ from jobserver.wrapper.sessions.base import Session
 
 
 class RemoteSession(Session):
-    """distcc holds no local CPU. Its preprocessor and a local fallback are phases like any other."""
+    """distcc holds no local CPU. Its preprocessor and a local fallback are ordinary phases."""
 
     def __init__(self, build: Build, connection: Connection, hello: Hello) -> None:
         super().__init__(build, connection)

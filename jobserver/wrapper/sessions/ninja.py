@@ -137,7 +137,9 @@ class NinjaSession(Session):
         compiles = any(job.node.source for job in self._jobs)
         # By now it has regenerated its manifest, and a build with nothing to do never gets here.
         if not self._bounded and compiles and (full or has_static_pools(self._folder)):
-            self._reordering = Reordering(self.build, self._folder, self._manifest, self._reordered)
+            self._reordering = Reordering(
+                self.build, self._folder, self._manifest, self.width, self._reordered
+            )
         else:
             self._release()
         return False
@@ -148,8 +150,11 @@ class NinjaSession(Session):
 
     def _release(self) -> None:
         self._survey_began = None
-        for job in self._jobs:
-            job.node.held = False
+        # They raced to the gate, but their pids show the order in which ninja wanted them.
+        nodes = [job.node for job in sorted(self._jobs, key=lambda job: job.connection.pid)]
+        for node, serial in zip(nodes, sorted(node.serial for node in nodes), strict=True):
+            node.position = serial if node.position == node.serial else node.position
+            node.serial, node.held = serial, False
 
     def _reordered(self, succeeded: bool) -> None:
         if succeeded and not self.build.interrupted:

@@ -24,7 +24,8 @@ _SIGNALS = {
     Order.RESTART: signal.SIGKILL,
 }
 _ALLOCATION_FAILED = re.compile(
-    r"virtual memory exhausted|out of memory allocating|(?:catastrophic error|LLVM ERROR): out of memory"
+    r"virtual memory exhausted|out of memory allocating"
+    r"|(?:catastrophic error|LLVM ERROR): out of memory"
     r"|std::bad_alloc'?\s*$|Memory allocation failure|memory allocation of \d+ bytes failed"
     r"|: (?:Cannot allocate memory|[Mm]emory exhausted)$",
     re.MULTILINE,
@@ -38,16 +39,15 @@ class PhaseSession(Session):
         self._invocation = run = describe_phase(program, hello.argv[1:], hello.cwd)
         reads_stream = run.reads_stream or _is_fifo(run.source) or not hello.complete
         # With no file, these were only asked for their version or a path.
-        is_query = not run.source and (program in LINKERS or program.startswith(("clang", "rustc")))
+        names_no_file = not (run.source or any(word.startswith("@") for word in hello.argv))
+        is_query = names_no_file and (program in LINKERS or program.startswith(("clang", "rustc")))
         self.phase = phase = Phase(
             run.tool,
             self._source(hello.job, run),
             Variant(run.architecture, run.optimisation, compiler_version(hello.exe)),
             restartable=build.settings.programs.restartable[program] and not reads_stream,
             streams=reads_stream or run.writes_stream,
-            light=run.tool == PREPROCESSOR
-            or is_query
-            and not any(w[:1] == "@" for w in hello.argv),
+            light=run.tool == PREPROCESSOR or is_query,
         )
         phase.position = build.positions.get(phase.source, 0)
         self.mapped = 0
@@ -91,7 +91,9 @@ class PhaseSession(Session):
     def orders(self) -> list[str | int]:
         orders: list[str | int] = ["watch", "expendable"]
         if self.phase.restartable:
-            orders += ["hold", 2, *(["hold", 1] if self._invocation.writes_stream else [])]
+            orders += ["hold", 2]
+            if self._invocation.writes_stream:
+                orders += ["hold", 1]
         return orders
 
     def carry_out(self, order: Order) -> None:

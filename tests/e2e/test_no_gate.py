@@ -1,0 +1,33 @@
+"""Without the gate: tokens, a safe MAX_JOBS, a load limit, and pauses."""
+
+import pytest
+
+from tests.cgroups import MemoryCgroup
+from tests.toolchain import MAKES, versioned
+
+
+@pytest.mark.parametrize("make", MAKES)
+def test_tokens_are_still_served(project, make):
+    project.makefile(project.sources(7, "meet 3 to 0 0.1"))
+    output = project.wrap("--no-gate", "--cpus", 3, "--memory", "7G", versioned(make))
+    assert project.most_at_once() == 3
+    assert output.count("without the gate") == 1
+
+
+def test_job_counts_fit_the_memory_and_follow_the_history(project):
+    show = ["sh", "-c", 'echo "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL [$LD_PRELOAD] $MAKEFLAGS"']
+    options = ["-q", "--no-gate", "--cpus", 8, "--memory", "250M"]
+    assert project.wrap(*options, *show).startswith("1 1 [] -l")
+    project.ninja_file(project.sources(2, "to 70 0.05 to 70 0.1"))
+    project.wrap("ninja")
+    assert project.wrap(*options, *show).startswith("3 3 [] -l")
+
+
+def test_a_build_with_its_own_j_is_paused_and_learned(project):
+    sources = project.sources(2, "to 150 1.0 to 150 0.1")
+    project.ninja_file(sources)
+    with MemoryCgroup(300) as cgroup:
+        project.wrap("--no-gate", "ninja", "-j2", cgroup=cgroup)
+        assert cgroup.oom_kills() == 0
+    project.assert_built(sources)
+    assert project.journal("pause") and "f1.cpp" in project.wrap("history")
