@@ -8,12 +8,12 @@ from jobserver.curve import Curve
 from jobserver.scheduler.admission import Admission, is_heir
 from jobserver.scheduler.forecast import Forecaster
 from jobserver.scheduler.nodes import Job, Node, Order, Phase, State
-from jobserver.scheduler.relief import relieve
+from jobserver.scheduler.relief import REACTION, relieve
 from jobserver.scheduler.slots import Slots
 
 STALL_SECONDS = 2.0
 _ASSESSED_PER_DECISION = 8
-_LEND = 2
+_LENT_PER_CPU = 2
 # How long a phase that does not fit waits for memory that outsiders hold and do not touch.
 _PATIENCE = 30.0
 _MOST_YIELDS = 8
@@ -34,6 +34,7 @@ class Scheduler:
         self.waiting_jobs: dict[Job, None] = {}
         self.short_of_memory = False  # a CPU went unused, or to lighter work, for want of it
         self.cornered: Phase | None = None  # out of room, with nothing left that could make some
+        self.stopping: dict[Phase, float] = {}  # until when each may not have had our signal yet
         self._serials = itertools.count(1)
         self._steady_budget = 0.0
         self._steady_since = 0.0
@@ -41,7 +42,7 @@ class Scheduler:
 
     @property
     def most_lent(self) -> int:
-        return _LEND * self.cpus + 2
+        return _LENT_PER_CPU * self.cpus + 2
 
     # Events
 
@@ -127,6 +128,7 @@ class Scheduler:
         that other processes hold much of it. Phases may also use `spare` tokens of unknown clients.
         """
         self.budget = budget
+        self.stopping = {phase: until for phase, until in self.stopping.items() if until > now}
         if abs(budget - self._steady_budget) > 0.1 * self._steady_budget:
             self._steady_budget, self._steady_since = budget, now
         orders = self._keep_inside_budget(now, slots + spare, squeezed)
@@ -136,8 +138,9 @@ class Scheduler:
         orders += [(Order.START, node) for node in started]
         return orders
 
-    def _has_cpu(self, slots: int) -> bool:
-        return self.slots.load < slots and self.slots.computing < self.cpus
+    def _has_cpu(self, phase: Phase, slots: int) -> bool:
+        lingering = len(self.stopping) - (phase in self.stopping)
+        return self.slots.load < slots and self.slots.computing + lingering < self.cpus
 
     def _keep_inside_budget(self, now: float, slots: int, squeezed: bool) -> Orders:
         phases = list(self.started)
@@ -155,19 +158,18 @@ class Scheduler:
             cornered = None
         self.cornered = cornered
         for phase in victims:
-            self._advance(phase, now)
-            self.slots.move(phase, State.DYING)
+            self._stop(phase, State.DYING, now)
             orders.append((Order.RESTART, phase))
         for phase in phases:
             if phase.state is State.RUNNING and phase in stopped:
-                self._advance(phase, now)
                 phase.waiting_since = now
-                self.slots.move(phase, State.PAUSED)
+                self._stop(phase, State.PAUSED, now)
                 orders.append((Order.PAUSE, phase))
         for phase in phases:
-            has_cpu = not phase.cpus or self._has_cpu(slots) or not self.slots.computing
+            has_cpu = not phase.cpus or self._has_cpu(phase, slots) or not self.slots.computing
             if phase.state is State.PAUSED and phase not in stopped and has_cpu:
                 phase.clock = phase.progressed_at = now
+                self.stopping.pop(phase, None)
                 self.slots.move(phase, State.RUNNING)
                 orders.append((Order.RESUME, phase))
         return orders
@@ -203,7 +205,9 @@ class Scheduler:
             if isinstance(node, Phase):
                 yields = self._still_yields(node, now)
                 admitted = (
-                    self._has_cpu(slots + spare) and not yields and admission.admits_phase(node)
+                    self._has_cpu(node, slots + spare)
+                    and not yields
+                    and admission.admits_phase(node)
                 )
             else:
                 assert isinstance(node, Job)
@@ -236,11 +240,18 @@ class Scheduler:
         self._changed_at = now
         if isinstance(node, Phase):
             del self.waiting_phases[node]
+            self.stopping.pop(node, None)
             self.started[node] = None
             node.clock = node.progressed_at = now
             self.forecaster.start(node)
         elif isinstance(node, Job):
             self._leave_queue(node)
+
+    def _stop(self, phase: Phase, state: State, now: float) -> None:
+        self._advance(phase, now)
+        if phase.state is State.RUNNING and phase.cpus:
+            self.stopping[phase] = now + REACTION
+        self.slots.move(phase, state)
 
     def _leave_queue(self, job: Job) -> None:
         del self.waiting_jobs[job]

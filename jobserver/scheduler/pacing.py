@@ -14,7 +14,7 @@ def look_ahead(cpus: int) -> int:
 
 def next_reading(scheduler: Scheduler) -> float:
     """Seconds until the phases should be measured again, if they grow as they have been."""
-    interval = LONGEST_INTERVAL
+    interval = 2 * SHORTEST_INTERVAL if scheduler.stopping else LONGEST_INTERVAL
     free, growth = scheduler.budget, 0.0
     for phase in scheduler.started:
         free -= phase.size

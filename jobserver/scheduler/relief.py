@@ -12,11 +12,13 @@ from jobserver.scheduler.nodes import Phase, State
 from jobserver.scheduler.outlook import Outlook
 
 # Seconds from memory growing to its phase being stopped: one reading and one signal, with slack.
-REACTION = 0.025
+REACTION = 0.04
 _MOST_RESTARTS = 4
 _GROWING = 0.04  # of its size
 # What to keep for one phase of unknown size when nothing could be restarted to make room for it.
 _BLIND_SHARE = 0.5
+# Forecasts wobble, so their sum may pass the budget by this much before a phase is stopped early.
+_SLACK_TO_GO_ON, _SLACK_TO_RESUME = 1.1, 1.05
 
 
 class Relief(NamedTuple):
@@ -30,6 +32,10 @@ class _Claim(NamedTuple):
     future: Curve
     need: float  # until its peak
     step: float  # until we could stop it
+
+    @property
+    def progress(self) -> float:
+        return self.phase.size / (self.phase.size + self.need + 1)
 
 
 def relieve(
@@ -51,16 +57,16 @@ def relieve(
         steady = [claim for claim in steady if claim not in growing]
     if not growing:
         return Relief(set(), [], None)
-    leader = max(growing, key=lambda claim: claim.phase.size / (claim.phase.size + claim.need + 1))
+    leader = max(growing, key=lambda claim: claim.progress)
     if leader.phase.guessing:
         leader = max(growing, key=lambda claim: claim.phase.size)
     followers = [claim for claim in growing if claim is not leader]
 
-    followers.sort(key=lambda claim: -claim.phase.size / (claim.phase.size + claim.need * _SEN))
+    followers.sort(key=lambda claim: -claim.progress)
     stopped = _overbooked([leader, *steady], followers, budget)
     followers = [claim for claim in followers if claim.phase not in stopped]
     releases = sum(max(0, c.phase.size - c.future.at(leader.future.peak_time)) for c in steady)
-    keep = max(leader.step, leader.need * _KEEP - releases)
+    keep = max(leader.step, leader.need - releases)
     if leader.phase.guessing and not any(_can_restart(claim.phase) for claim in followers):
         keep = max(keep, budget * _BLIND_SHARE - leader.phase.size)
     room = free - keep
@@ -82,7 +88,7 @@ def relieve(
     moving = [claim for claim in steady if claim.phase not in stopped]
     if moving and free + dying >= 0:
         wait = min(_time_to_free(claim, leader.step - free) for claim in moving)
-        if not victims or wait * (len(stopped) + 1) * _WAIT < sum(victim.age for victim in victims):
+        if not victims or wait * (len(stopped) + 1) < sum(victim.age for victim in victims):
             return Relief({*stopped, leader.phase}, [], None)
     if victims:
         return Relief({*stopped, leader.phase}, victims, None)
@@ -92,19 +98,12 @@ def relieve(
     return Relief(stopped, [], None if dying else leader.phase)
 
 
-_KEEP = 1.0
-_SEN = 1.0
-_TOL = 1.1
-_RESUME = 1.05
-_RENT = 1.0
-
-
 def _overbooked(sure: Sequence[_Claim], followers: Sequence[_Claim], budget: float) -> set[Phase]:
     """Those that would not be admitted on what is known now. Stopped early, they hold little."""
     outlook = Outlook(claim.future for claim in sure)
     stopped = set()
     for claim in followers:
-        slack = _RESUME if claim.phase.state is State.PAUSED else _TOL
+        slack = _SLACK_TO_RESUME if claim.phase.state is State.PAUSED else _SLACK_TO_GO_ON
         if outlook.fits(claim.future, budget * slack):
             outlook.add(claim.future)
         else:
@@ -118,13 +117,10 @@ def _idle_too_long(stopped: set[Phase], now: float) -> list[Phase]:
         phase
         for phase in stopped
         if phase.state is State.PAUSED
-        and now - phase.waiting_since > phase.age * _RENT
+        and now - phase.waiting_since > phase.age
         and not phase.restarts
     ]
     return _choose_victims(idle, 0)
-
-
-_WAIT = 1.0
 
 
 def _claim(phase: Phase, future: Curve) -> _Claim:

@@ -1,6 +1,7 @@
 """What the parts of a running wrapper share."""
 
 import itertools
+import os
 import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
@@ -39,6 +40,7 @@ class Build:
         self.meter = meter
         self.journal = journal
         self.cap = settings.cpus.count
+        self.real_cpus = len(os.sched_getaffinity(0))
         self.most_tokens: int | None = None  # without the gate, a count that fits the memory
         self.scheduler = Scheduler(self.cap)
         self.recall = Recall(history, self.scheduler.forecaster)

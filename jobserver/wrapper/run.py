@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import resource
 import signal
@@ -94,6 +95,7 @@ class Run:
         build, server = self._build, self._server
         kills_before = build.meter.oom_kills()
         self._start_command()
+        gc.freeze()  # a collection that walked every module would stall the watcher
         server.open(functools.partial(greet, build))
         server.watch(self._signals.fd, self._on_signals)
         try:

@@ -1,7 +1,10 @@
 """Reads real memory, and turns it into the scheduler's budget."""
 
+import contextlib
 import os
+import signal
 import time
+from collections.abc import Iterator
 
 from jobserver.scheduler import State
 from jobserver.scheduler.pacing import SHORTEST_INTERVAL, next_reading
@@ -27,7 +30,6 @@ class Watcher:
         self._build = build
         self._strays = strays
         self._gated = gated
-        self._real_cpus = len(os.sched_getaffinity(0))
         self.spared = {os.getpid()}  # never paused
         self.budget = 0.0
         self.due = 0.0
@@ -38,6 +40,8 @@ class Watcher:
         self._free = 0.0
         self._rest_of_tree = 0
         self._rest_at_scan: float | None = None
+        self._rest_changed = False
+        self._scan_cost = 0.05  # the first one imports psutil
         self._scan_due = 0.0
         self._scan_allowed = 0.0
         self._record_due = 0.0
@@ -47,7 +51,8 @@ class Watcher:
         reading = build.meter.read()
         held = self._measure()
         if self._wants_scan(reading.limit_bytes - reading.free_bytes - held, reading.limit_bytes):
-            self._scan()
+            with self._growth_held(reading.free_bytes):
+                self._scan()
             reading, held = build.meter.read(), self._measure()
             self._rest_at_scan = rest = reading.limit_bytes - reading.free_bytes - held
             self._outsiders = rest - self._rest_of_tree > 2 * _NOTABLE * reading.limit_bytes
@@ -72,11 +77,11 @@ class Watcher:
     def _fill_rate(self) -> float:
         scheduler = self._build.scheduler
         busy = max(1, scheduler.slots.load, len(scheduler.started))
-        return _FILL_RATE * min(self._real_cpus, busy)
+        return _FILL_RATE * min(self._build.real_cpus, busy)
 
     def _margin(self) -> float:
         build = self._build
-        sudden = _FILL_RATE * min(self._real_cpus, build.cap) * _MARGIN_SECONDS
+        sudden = _FILL_RATE * min(self._build.real_cpus, build.cap) * _MARGIN_SECONDS
         # The compilers' own code counts as free cache, but they crawl once it is evicted.
         code: dict[str, int] = {}
         for phase in build.scheduler.started:
@@ -91,7 +96,12 @@ class Watcher:
             self._outsiders = rest > 4 * _NOTABLE * limit
             return self._build.settings.memory.cap_bytes is not None
         notable = _NOTABLE * min(limit, self.limit)
-        if abs(rest - self._rest_at_scan) > notable and now >= self._scan_allowed:
+        # Not at the first sight: the memory of a phase that has just ended takes a moment to go.
+        changed_before, self._rest_changed = (
+            self._rest_changed,
+            abs(rest - self._rest_at_scan) > notable,
+        )
+        if changed_before and self._rest_changed and now >= self._scan_allowed:
             return True
         return now >= self._scan_due and self._scans_regularly
 
@@ -99,10 +109,24 @@ class Watcher:
     def _scans_regularly(self) -> bool:
         return not self._gated or self._build.settings.memory.cap_bytes is not None
 
+    @contextlib.contextmanager
+    def _growth_held(self, free: float) -> Iterator[None]:
+        """We are blind while we scan, so phases that could reach the limit meanwhile wait."""
+        build = self._build
+        running = (phase for phase in build.scheduler.started if phase.state is State.RUNNING)
+        growth = {phase: phase.trace.growth(self._scan_cost) for phase in running if phase.cpus}
+        is_close = free - self._margin() < sum(growth.values()) * self._scan_cost * 3
+        held = [build.watched[phase] for phase in growth if is_close]
+        for watched in held:
+            watched.signal(signal.SIGSTOP)
+        yield
+        for watched in held:
+            watched.signal(signal.SIGCONT)
+
     def _scan(self) -> None:
         began = time.process_time()
         self._rest_of_tree = self._strays.scan(self.spared)
-        cost = time.process_time() - began
+        cost = self._scan_cost = time.process_time() - began
         share = _SCAN_SHARE if self._gated else _SCAN_SHARE_WITHOUT_GATE
         self._scan_due = self._build.now + max(cost / share, 0.05)
         self._scan_allowed = self._build.now + cost * 4
@@ -111,6 +135,8 @@ class Watcher:
         build = self._build
         interval = min(next_reading(build.scheduler), self._free / self._fill_rate() / 2)
         interval = max(interval, SHORTEST_INTERVAL)
+        if self._rest_changed:
+            interval = min(interval, 2 * SHORTEST_INTERVAL)
         if build.scheduler.cornered and self._free < self._fill_rate() * 4 * SHORTEST_INTERVAL:
             interval = _LAST_INTERVAL
         self.due = build.now + interval

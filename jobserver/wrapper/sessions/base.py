@@ -59,11 +59,15 @@ class Session:
         if fields[0] == "started":
             self.child = sender
             self.repeatable = fields[1:] == ["1"]
+            self.on_start()
         elif fields[0] == "exited":
             self.on_exit(parse_exit(fields))
             self.child = 0
         else:
             raise ProtocolError("unknown message")
+
+    def on_start(self) -> None:
+        """Its stub has forked the program."""
 
     def on_exit(self, ending: Exit) -> None:
         raise ProtocolError("it has no stub")

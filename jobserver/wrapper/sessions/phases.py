@@ -1,5 +1,7 @@
 """A compiler or linker phase: it waits until it fits, and can be paused or started again."""
 
+import contextlib
+import math
 import os
 import re
 import signal
@@ -31,6 +33,7 @@ _ALLOCATION_FAILED = re.compile(
     re.MULTILINE,
 )
 _MOST_KILLS_SURVIVED = 2
+_WEIGHT_OF_A_NICE_LEVEL = 1.25
 
 
 class PhaseSession(Session):
@@ -104,6 +107,17 @@ class PhaseSession(Session):
             self.signal(_SIGNALS[order])
             self.build.explain(f"{order.value} {self.phase.tool} of {self.phase.source}")
         self.build.record_order(order, self.id)
+
+    def on_start(self) -> None:
+        """With more compilers than CPUs the watcher would queue behind them while they grew.
+
+        So together they get no more of the kernel's weight than one for each CPU would.
+        """
+        if (crowding := self.build.cap / self.build.real_cpus) > 1:
+            with contextlib.suppress(OSError):
+                niceness = os.getpriority(os.PRIO_PROCESS, self.child)
+                niceness += round(math.log(crowding, _WEIGHT_OF_A_NICE_LEVEL))
+                os.setpriority(os.PRIO_PROCESS, self.child, niceness)
 
     def signal(self, number: signal.Signals) -> None:
         # The stub sends it: only a parent can be sure that a pid has not been reused.
