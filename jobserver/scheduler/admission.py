@@ -81,8 +81,20 @@ class Admission:
             return True  # one leaf can always run
         if phase.alone or self._is_closed or curve in self._refused:
             return False
+        if self._outlook is None and self._is_roomy(curve):
+            return True
         self._outlook = self._outlook or Outlook(map(self._claim, self._started))
         return self._outlook.fits(curve, self._budget)
+
+    def _is_roomy(self, curve: Curve) -> bool:
+        """Twice the room for every peak, as last forecast: then fresh forecasts only cost time."""
+        peaks = curve.peak
+        for phase in self._started:
+            last = phase.future or self._forecaster.future(phase)
+            if phase.alone or not (last.peak or phase.light):
+                return False
+            peaks += max(last.peak, phase.size * 2)
+        return peaks * 2 < self._budget
 
     def _claim(self, phase: Phase) -> Curve:
         if phase.state is State.DYING or phase.children:

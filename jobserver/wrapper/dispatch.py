@@ -32,12 +32,12 @@ class Dispatcher:
         build, watcher = self._build, self._watcher
         now = build.tick()
         soon = [ninja.poll() for ninja in list(build.ninjas)]
-        self._housekeep(now)
         is_due = now >= watcher.due
         if is_due:
             watcher.read()
         self._decide()
         watcher.end_hopeless_phase()
+        self._housekeep(now)  # after the decision, which a process is waiting for
         planned = watcher.due
         watcher.plan_next_reading()
         if not is_due:

@@ -81,7 +81,7 @@ class Bench:
             print(log.read_text(errors="replace")[-2000:], file=sys.stderr)
         return Result(
             built,
-            round(seconds, 1),
+            round(seconds, 2),
             round(seconds / tree.floor_seconds(), 2),
             kills,
             round(peak * MEMORY_SCALE / 1024, 1),
