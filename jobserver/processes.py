@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 class Resident(NamedTuple):
@@ -54,13 +55,23 @@ def threads_of(pid: int) -> list[str]:
 
 
 def children_of(pid: int) -> list[int]:
-    if not os.path.exists("/proc/thread-self/children"):  # an optional part of the kernel
-        return descendants(pid, recursive=False)
+    if not _KERNEL_LISTS_CHILDREN:
+        return _ask_psutil_for_children(pid, recursive=False)
     lists = (_read(f"/proc/{pid}/task/{thread}/children") for thread in threads_of(pid))
     return [int(child) for children in lists for child in children.split()]
 
 
-def descendants(pid: int | None = None, recursive: bool = True) -> list[int]:
+def descendants() -> list[int]:
+    """Of the wrapper. psutil reads every process of the host for this, so it comes second."""
+    if not _KERNEL_LISTS_CHILDREN:
+        return _ask_psutil_for_children(os.getpid(), recursive=True)
+    found = children_of(os.getpid())
+    for pid in found:
+        found += children_of(pid)
+    return found
+
+
+def _ask_psutil_for_children(pid: int, recursive: bool) -> list[int]:
     import psutil
 
     with contextlib.suppress(psutil.Error):

@@ -84,6 +84,7 @@ class Simulation:
         self._remembered = remembered
         self._handover = handover
         self._coarsest = coarsest
+        self._reading_due = math.inf
         self._unseen = deque(works)
         self._jobs: dict[Node, _Progress] = {}
         self._runs: dict[Node, _Run] = {}
@@ -132,24 +133,29 @@ class Simulation:
         scheduler = self.scheduler
         running = [phase for phase in scheduler.started if phase.state is State.RUNNING]
         ends = (self._runs[phase].step.curve.seconds - self._runs[phase].done for phase in running)
-        interval = min([max(next_reading(scheduler), self._coarsest), *ends])
+        self._reading_due = min(
+            self._reading_due, self.now + max(next_reading(scheduler), self._coarsest)
+        )
+        interval = min([self._reading_due - self.now, *ends])
         if self._soon:
             interval = min(interval, self._soon[0][0] - self.now)
         self.now += interval
+        is_reading = self.now >= self._reading_due - 1e-9
         for phase in running:
             run = self._runs[phase]
             run.done += interval
             curve = run.step.curve
-            scheduler.observe(phase, curve.at(min(run.done, curve.seconds)), self.now)
-        held = sum(phase.size for phase in scheduler.started)
-        self.outcome.peak_bytes = max(self.outcome.peak_bytes, held)
-        for phase in running:
-            run = self._runs[phase]
-            if run.done >= run.step.curve.seconds - 1e-9:
+            if run.done >= curve.seconds - 1e-9:
                 del self._runs[phase]
-                scheduler.conclude(phase, self.now)
+                scheduler.conclude(phase, self.now, curve.peak)
                 scheduler.remove(phase)
                 self._later(self._next_step, run.progress, run.lane)
+            elif is_reading:
+                scheduler.observe(phase, curve.at(run.done), self.now)
+        if is_reading:
+            self._reading_due = math.inf
+            held = sum(phase.size for phase in scheduler.started)
+            self.outcome.peak_bytes = max(self.outcome.peak_bytes, held)
         while self._soon and self._soon[0][0] <= self.now + 1e-9:
             heapq.heappop(self._soon)[2]()
 

@@ -8,10 +8,14 @@ import argparse
 import itertools
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import closing
 
 from jobserver.curve import Curve
+from jobserver.history import History, Record, Variant
+from jobserver.history.store import MOST_RECORDS
 from jobserver.simulation import Outcome, Simulation, Step, Work
 from tools.replay.tree import Machine, Replayed, Source, Tree
 from tools.replay.workloads import WORKLOADS
@@ -85,6 +89,21 @@ def show_scale() -> None:
         )
 
 
+def show_history_scale() -> None:
+    curve = Curve((0.0, 1.0), (0, _MIB))
+    for count in (1_000, MOST_RECORDS):
+        names = [f"folder{number % 97}/file{number}.cpp" for number in range(count)]
+        with tempfile.TemporaryDirectory() as folder, closing(History(f"{folder}/h")) as history:
+            for name in names:
+                history.add(Record(name, "cc1plus", Variant(), curve))
+            history.save()
+            asked = random.Random(1).sample(names, 1000)
+            began = time.process_time()
+            found = sum(len(history.recall(name)) for name in asked)
+            each = (time.process_time() - began) / found
+            print(f"{count:>6} records: {each * 1000:.3f} ms to look one up")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -98,6 +117,7 @@ def main() -> None:
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(WORKLOADS)}")
     if options.scale:
+        show_history_scale()
         return show_scale()
     for workload in options.workloads or ("flash-attn", "pytorch"):
         usual = WORKLOADS[workload][1]

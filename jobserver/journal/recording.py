@@ -65,6 +65,7 @@ class PhaseRecord(Activity):
         self.architecture: str = fields["architecture"]
         self.restartable: bool = fields["restartable"]
         self.forecast_bytes: float | None = fields["forecast_bytes"]
+        self.remembered = bool(fields.get("remembered"))
         self.points: list[list[float]] = []
         self.peak = 0.0
         self.restarts = 0

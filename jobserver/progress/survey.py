@@ -47,7 +47,9 @@ def survey(run: Recording, history: History, journals: Iterable[str], everything
         serial_seconds = max(0.0, earlier.idle_seconds() - run.idle_seconds())
     sources = list(ahead.elements())
     costs = {**_measured(earlier.jobs if earlier else []), **_measured(run.jobs)}
-    for source in ahead.keys() - {""}:
+    # Of a file in its first compile, the history has only the phases that have just ended.
+    unfinished = {j.source for j in live if j.phases and not any(p.remembered for p in j.phases)}
+    for source in ahead.keys() - {"", *unfinished}:
         if cost := remembered_cost(history, source):
             costs[source] = cost
     compiles = [source for source in sources if source]

@@ -36,6 +36,7 @@ class Scheduler:
         self.cornered: Phase | None = None  # out of room, with nothing left that could make some
         self.stopping: dict[Phase, float] = {}  # until when each may not have had our signal yet
         self._serials = itertools.count(1)
+        self._has_news = False  # a reading since relief was last considered
         self._steady_budget = 0.0
         self._steady_since = 0.0
         self._changed_at = 0.0  # when something last arrived or started
@@ -67,6 +68,7 @@ class Scheduler:
     def observe(self, phase: Phase, size: float, now: float, busy: bool = True) -> None:
         self._advance(phase, now)
         phase.size = size
+        self._has_news = True
         if phase.state is State.RUNNING:
             phase.trace.add(phase.age, size)
         if busy:
@@ -127,6 +129,7 @@ class Scheduler:
         cap less the tokens that clients hold. `squeezed` says that memory is nearly gone, and
         that other processes hold much of it. Phases may also use `spare` tokens of unknown clients.
         """
+        self._has_news |= budget != self.budget
         self.budget = budget
         self.stopping = {phase: until for phase, until in self.stopping.items() if until > now}
         if abs(budget - self._steady_budget) > 0.1 * self._steady_budget:
@@ -144,8 +147,9 @@ class Scheduler:
 
     def _keep_inside_budget(self, now: float, slots: int, squeezed: bool) -> Orders:
         phases = list(self.started)
-        held = sum(phase.size for phase in phases)
-        if held < self.budget / 4 and all(phase.state is State.RUNNING for phase in phases):
+        has_news, self._has_news = self._has_news, False
+        is_calm = not self.cornered and all(phase.state is State.RUNNING for phase in phases)
+        if is_calm and not (has_news and sum(phase.size for phase in phases) >= self.budget / 4):
             return []
         stopped, victims, cornered = relieve(phases, self.budget, self.forecaster.future, now)
         orders: Orders = []

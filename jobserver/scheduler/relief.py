@@ -13,6 +13,7 @@ from jobserver.scheduler.outlook import Outlook
 
 # Seconds from memory growing to its phase being stopped: one reading and one signal, with slack.
 REACTION = 0.04
+_FASTEST_GROWTH = 2 << 30  # bytes a second: about what one CPU can fault in
 _MOST_RESTARTS = 4
 _GROWING = 0.04  # of its size
 # What to keep for one phase of unknown size when nothing could be restarted to make room for it.
@@ -124,7 +125,7 @@ def _idle_too_long(stopped: set[Phase], now: float) -> list[Phase]:
 
 
 def _claim(phase: Phase, future: Curve) -> _Claim:
-    step = phase.trace.growth(4 * REACTION) * REACTION
+    step = min(phase.trace.growth(4 * REACTION), _FASTEST_GROWTH) * REACTION
     need = future.peak - phase.size
     if need > phase.size * _GROWING:
         step = max(step, future.at(min(REACTION, future.seconds)) - phase.size)

@@ -35,11 +35,11 @@ class Recall:
             )
             phase.remembered = nearest.curve if nearest else None
 
-    def keep(self, phase: Phase, curve: Curve, finished: bool) -> None:
+    def keep(self, phase: Phase, curve: Curve, finished: bool, width: int = 1) -> None:
         if phase.source and not phase.light:
             # Phases outside any job share the root, which says nothing of one file's threads.
-            job = phase.parent
-            width = job.width if job and (job.parent or job.has_token) else 1
+            if (job := phase.parent) and (job.parent or job.has_token):
+                width = job.width
             self.history.add(
                 Record(phase.source, phase.tool, phase.variant, curve, finished, width)
             )

@@ -231,6 +231,8 @@ class Run:
         interrupted = build.interrupted
         server.unwatch(self._pool.fd)
         server.drain()
+        for stray in list(self._strays.by_pid.values()):
+            stray.measure()  # finds that it has ended, and so learns it
         if interrupted and self._group_was_signalled:
             self._wait_for_sessions(lambda: bool(build.clients or build.ninjas))
         for session in (*build.sessions.values(), *build.ninjas):

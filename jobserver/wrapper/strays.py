@@ -4,6 +4,7 @@ They count against the budget in any case. Adopting one lets us pause it, and le
 """
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -32,8 +33,13 @@ class Stray:
         self.mapped = 0
         self.phase = phase = self._describe(program)
         phase.bystander = program is None
+        # With no job to tell of them, these are the architectures of one `nvcc --threads`.
+        siblings = [other for other in strays.by_pid.values() if other.phase.source == phase.source]
+        self.width: int = len(siblings) + 1
+        for sibling in siblings:
+            sibling.width = max(sibling.width, self.width)
         build.recall.inform_phase(phase)
-        build.scheduler.adopt(phase, build.now, age=max(0.0, time.time() - process.create_time()))
+        build.scheduler.adopt(phase, build.now, age=_age_of(process))
         build.watched[phase] = self
         build.record(
             "phase",
@@ -68,7 +74,7 @@ class Stray:
         build = self._build
         curve = build.scheduler.conclude(self.phase, build.now)
         # We cannot see how it ended, so it may only raise what the history says.
-        build.recall.keep(self.phase, curve, finished=False)
+        build.recall.keep(self.phase, curve, finished=False, width=self.width)
         build.record("end", id=self.id, status=None, curve=curve_to_points(curve))
         build.remove(self.phase)
         del build.watched[self.phase], self._strays.by_pid[self._process.pid]
@@ -86,6 +92,14 @@ class Stray:
             self._process.send_signal(number)  # psutil refuses a pid that has been reused
 
 
+def _age_of(process: "psutil.Process") -> float:
+    import psutil
+
+    # psutil's time of boot is in whole seconds, so its error has to be taken out again.
+    since_boot = process.create_time() - psutil.boot_time()
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot)
+
+
 class Strays:
     def __init__(self, build: Build, on_paused: Callable[[list[int]], None]) -> None:
         self.build = build
@@ -101,18 +115,16 @@ class Strays:
             session.child for session in build.sessions.values() if session.node in build.watched
         }
         stubs = {connection.pid for connection in build.server.connections.values()}
-        wrapper = psutil.Process()
         rest = 0
-        for process in (wrapper, *wrapper.children(recursive=True)):
-            pid = process.pid
+        for pid in (os.getpid(), *processes.descendants()):
             if pid in watched or pid in self.by_pid or not (memory := processes.resident(pid)):
                 continue
             if pid not in spared and pid not in stubs:
-                with contextlib.suppress(psutil.Error):
-                    program = build.settings.programs.phase(process.name())
-                    large = memory.own > build.scheduler.budget * _LARGE
-                    if (program or large) and not processes.children_of(pid):
-                        self.by_pid[pid] = Stray(self, process, program)
+                program = build.settings.programs.phase(processes.program_of(pid))
+                large = memory.own > build.scheduler.budget * _LARGE
+                if (program or large) and not processes.children_of(pid):
+                    with contextlib.suppress(psutil.Error):
+                        self.by_pid[pid] = Stray(self, psutil.Process(pid), program)
                         continue
             rest += memory.own
         return rest

@@ -1,5 +1,6 @@
 """Job counts for a build without the gate, where nothing can be held back or restarted."""
 
+import math
 import os
 
 from jobserver.history import FileCost, History
@@ -33,5 +34,6 @@ def _count_that_fits(costs: list[FileCost], cpus: int, memory: int) -> int:
 
 def with_load_limit(given: MakeFlags, cpus: int) -> MakeFlags:
     """A make that leaves the pool for its own -j still obeys -l."""
-    # The load average is the host's, so a lower limit would idle a container on a busy machine.
-    return given._replace(flags=[*given.flags, f"-l{max(cpus, os.cpu_count() or 1)}"])
+    # The load is the whole host's, so a limit of `cpus` would idle a container on a busy machine.
+    limit = cpus + math.ceil(os.getloadavg()[0])
+    return given._replace(flags=[*given.flags, f"-l{limit}"])

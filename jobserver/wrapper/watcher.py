@@ -41,7 +41,7 @@ class Watcher:
         self._rest_of_tree = 0
         self._rest_at_scan: float | None = None
         self._rest_changed = False
-        self._scan_cost = 0.05  # the first one imports psutil
+        self._scan_cost = 0.02
         self._scan_due = 0.0
         self._scan_allowed = 0.0
         self._record_due = 0.0

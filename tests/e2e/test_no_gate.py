@@ -14,12 +14,13 @@ def test_tokens_are_still_served(project, make):
     assert output.count("without the gate") == 1
 
 
-def test_job_counts_fit_the_memory_and_follow_the_history(project):
+@pytest.mark.parametrize("teacher", [[], ["--no-gate"]], ids=["gate", "no-gate"])
+def test_job_counts_fit_the_memory_and_follow_the_history(project, teacher):
     show = ["sh", "-c", 'echo "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL [$LD_PRELOAD] $MAKEFLAGS"']
     options = ["-q", "--no-gate", "--cpus", 8, "--memory", "250M"]
     assert project.wrap(*options, *show).startswith("1 1 [] -l")
-    project.ninja_file(project.sources(2, "to 70 0.05 to 70 0.1"))
-    project.wrap("ninja")
+    project.ninja_file(project.sources(2, "to 35 0.05 to 35 0.6"), "nvcc --threads 2")
+    project.wrap(*teacher, "ninja", "-j2")
     assert project.wrap(*options, *show).startswith("3 3 [] -l")
 
 

@@ -12,6 +12,7 @@ from jobserver.progress.costs import filled_in
 from jobserver.progress.forecast import Estimate, Forecast
 from jobserver.progress.status import deadline_warning
 from jobserver.progress.survey import survey
+from tests.e2e.harness import JOBSERVER, wait_until
 from tests.journal.scripted import GIB, Script
 
 DURATIONS = [random.Random(index).uniform(5, 60) for index in range(120)]
@@ -110,3 +111,17 @@ def test_top_says_why_each_file_waits():
     script.phase("1.4", 2, 2, None, "second.cu")
     states = ["waits for a CPU", "queued for a CPU"]
     assert [row.cells[-1] for row in rows_of(script.tally(), 2)[-2:]] == states
+
+
+def test_a_first_compiles_early_phases_are_not_taken_for_all_of_it(project):
+    project.write("a.cpp", "to 5 0.1")
+    project.write("later/a.cpp", "until go")
+    phases = f"{project.bin}/cc1plus -c a.cpp && {project.bin}/cicc later/a.cpp"
+    project.ninja_file([], extra=f"build a.o: run\n  line = {phases}\n")
+    build = project.start(*JOBSERVER, "ninja")
+    wait_until(lambda: len(project.journal("phase")) == 2, "its second phase runs")
+    wait_until(lambda: "a.cpp" in project.wrap("history"), "its first is in the history")
+    wait_until(lambda: "0/1 jobs" in project.wrap("top", "--once"), "the build is surveyed")
+    assert " left" not in project.wrap("top", "--once")
+    project.write("go", "")
+    project.finish(build)

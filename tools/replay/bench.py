@@ -36,7 +36,7 @@ class Result(NamedTuple):
 class Bench:
     def __init__(self, scratch: Path, workload: str, machine: Machine, seed: int) -> None:
         self.scratch = scratch
-        self._workload, self._machine, self._seed = workload, machine, seed
+        self._workload, self.machine, self._seed = workload, machine, seed
         binary, source = scratch / "fakecc", Path(__file__).with_name("fakecc.c")
         define = f'-DREPLAY_ROOT="{scratch}"'
         subprocess.run(["cc", "-O2", define, "-o", binary, source], check=True)
@@ -47,7 +47,7 @@ class Bench:
 
     def run(self, wrapper: Sequence[str], max_jobs: int = 0) -> Result:
         """With no wrapper it builds as people do: a fixed MAX_JOBS, and one nvcc thread."""
-        tree = Tree(self._machine, random.Random(self._seed), self.scratch, bool(wrapper))
+        tree = Tree(self.machine, random.Random(self._seed), self.scratch, bool(wrapper))
         WORKLOADS[self._workload][0](tree)
         root = Path(tempfile.mkdtemp(prefix="pip-req-build-", dir=self.scratch))
         tree.save(root)
@@ -55,7 +55,7 @@ class Bench:
         environment |= {f"XDG_{kind}_HOME": str(self.scratch) for kind in ("CACHE", "STATE")}
         environment |= {"MAX_JOBS": str(max_jobs)} if max_jobs else {}
         log, board, busy = root / "build.log", self._new_board(), []
-        with MemoryCgroup(self._machine.replayed_mib + TOOLS_MIB) as cgroup, log.open("w") as out:
+        with MemoryCgroup(self.machine.replayed_mib + TOOLS_MIB) as cgroup, log.open("w") as out:
             started = time.monotonic()
             build = subprocess.Popen(
                 [*wrapper, sys.executable, "setup.py"],
@@ -93,5 +93,5 @@ class Bench:
         with open(self.scratch / "board", "w+b") as file:
             file.truncate(8 * (_HEARTBEATS + _SEATS))
             board = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-        board[_CPUS] = self._machine.cpus
+        board[_CPUS] = self.machine.cpus
         return board
