@@ -31,14 +31,18 @@ def exists(pid: int) -> bool:
     return os.path.exists(f"/proc/{pid}")
 
 
-def activity(pid: int) -> object:
-    """A value that changes whenever the process has run."""
-    import psutil
+class Activity:
+    _last: object = None
 
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        return process.cpu_times(), process.num_ctx_switches()
-    return None
+    def has_moved(self, pid: int) -> bool:
+        """Whether the process has run since the last call."""
+        import psutil
+
+        before = self._last
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            self._last = process.cpu_times(), process.num_ctx_switches()
+        return self._last != before
 
 
 def program_of(pid: int) -> str:

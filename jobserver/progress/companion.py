@@ -20,7 +20,8 @@ _LOOKS_PER_TICK = 8
 
 
 def main(arguments: list[str]) -> int:
-    os.setsid()
+    with contextlib.suppress(OSError):  # it may lead a group already
+        os.setsid()
     display, history_path, report_folder = arguments
     follower = Follower(Reader(JOURNAL_FD), history_path)
     row = StatusRow(2)

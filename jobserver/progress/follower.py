@@ -75,9 +75,9 @@ class Follower:
             news, self._everything = not self._everything, True
             return rested > (_PAUSE_FOR_NEWS if news else _PAUSE_FOR_DETAIL)
         vague = not backlog.complete or backlog.known_share < 1
-        # Each time the jobs done have doubled, they say more about those to come.
+        # The jobs done since the last survey say more about those to come.
         pause = _PAUSE_FOR_DETAIL if backlog.complete and backlog.seconds else _PAUSE_FOR_NEWS
-        return vague and tally.done > 2 * self._done_at_survey and rested > pause
+        return vague and tally.done > 1.05 * self._done_at_survey and rested > pause
 
     def _start_survey(self) -> None:
         self._surveyed, self._done_at_survey = set(self._ninjas), self.tally.done

@@ -75,7 +75,8 @@ class Forecast:
         self.surprises += cost is None
         if cost and job.source:
             self._expected += cost.seconds
-            self._spent += min(job.spent, cost.seconds * _OUTLIER)
+            is_guess = self.backlog and self.backlog.known_share < _MOSTLY_KNOWN
+            self._spent += job.spent if is_guess else min(job.spent, cost.seconds * _OUTLIER)
 
     def estimate(self) -> Estimate:
         backlog, tally = self.backlog, self.tally

@@ -16,15 +16,16 @@ _ASSESSED_PER_DECISION = 8
 _LENT_PER_CPU = 2
 # How long a phase that does not fit waits for memory that outsiders hold and do not touch.
 _PATIENCE = 30.0
-_MOST_YIELDS = 8
+_MOST_YIELDS = 12
 _ROOM_TO_RETRY = 1.25
 
 Orders = list[tuple[Order, Node]]
 
 
 class Scheduler:
-    def __init__(self, cpus: int) -> None:
+    def __init__(self, cpus: int, seed: int = 0) -> None:
         self.cpus = cpus
+        self._seed = seed
         self.budget = math.inf  # bytes for all phases together
         self.slots = Slots()
         self.forecaster = Forecaster()
@@ -155,6 +156,9 @@ class Scheduler:
         orders: Orders = []
         if cornered and squeezed and not cornered.last_try and cornered.restarts < _MOST_YIELDS:
             cornered.yielded = True
+            # The outsider may be another wrapper, which would come back at the same moment.
+            chance = hash((self._seed, cornered.serial, cornered.restarts)) % 1009 / 1009
+            cornered.backs_off_until = now + 2 * cornered.age * cornered.restarts * chance
             if cornered.restartable and not cornered.children:
                 victims = [cornered]
         stopped.update(phase for phase in phases if self._still_yields(phase, now))
@@ -183,7 +187,7 @@ class Scheduler:
         if phase.yielded and phase.state is not State.RUNNING:
             phase.last_try = now - max(phase.waiting_since, self._steady_since) > _PATIENCE
             has_room = max(phase.reached, phase.size) * _ROOM_TO_RETRY < self.budget
-            phase.yielded = not (has_room or phase.last_try)
+            phase.yielded = not (has_room or phase.last_try) or now < phase.backs_off_until
         return phase.yielded
 
     def _reassess_some(self) -> None:
@@ -234,7 +238,7 @@ class Scheduler:
         if not all(leaf.streams and now - leaf.progressed_at > STALL_SECONDS for leaf in leaves):
             return []
         for phase in (oldest, *waiting):
-            if not phase.reserved and (phase.streams or not leaves):
+            if not phase.reserved and (phase.streams or not any(leaf.cpus for leaf in leaves)):
                 self._start(phase, now)
                 return [phase]
         return []

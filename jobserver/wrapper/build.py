@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jobserver.wrapper.sessions.clients import ClientSession
     from jobserver.wrapper.sessions.ninja import NinjaSession
     from jobserver.wrapper.sessions.tasks import TaskSession
+    from jobserver.wrapper.strays import Stray
 
 _MOST_STEMS = 4096
 
@@ -42,7 +43,7 @@ class Build:
         self.cap = settings.cpus.count
         self.real_cpus = len(os.sched_getaffinity(0))
         self.most_tokens: int | None = None  # without the gate, a count that fits the memory
-        self.scheduler = Scheduler(self.cap)
+        self.scheduler = Scheduler(self.cap, seed=int.from_bytes(os.urandom(4), "big"))
         self.recall = Recall(history, self.scheduler.forecaster)
         self.now = 0.0
         self.interrupted = False
@@ -53,6 +54,7 @@ class Build:
         self.ninjas: set[NinjaSession] = set()
         self.ended_ninjas: set[str] = set()
         self.tasks: dict[int, list[TaskSession]] = {}
+        self.strays: dict[int, Stray] = {}
         self.helpers: set[int] = set()  # pids of our own that have the pool open
         self.remote_jobs = 0
         self.positions: dict[str, int] = {}  # of sources, in manifests that we reordered
@@ -87,6 +89,11 @@ class Build:
     def explain(self, line: str) -> None:
         if self.settings.verbosity > 0:
             say(line)
+
+    def claim(self, pid: int) -> None:
+        """A scan may have met this process on its way to the gate, and taken it for a stray."""
+        if stray := self.strays.get(pid):
+            stray.drop()
 
     def slot_named(self, name: str, pid: int) -> Node:
         """The node that a process with JOBSERVER_JOB=`name` runs in."""

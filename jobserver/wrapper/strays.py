@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from jobserver import processes
 from jobserver.compilers import PREPROCESSOR, describe_phase
+from jobserver.curve import Curve
 from jobserver.history import Variant
 from jobserver.history.records import curve_to_points
 from jobserver.scheduler import Order, Phase, State
@@ -31,6 +32,7 @@ class Stray:
         self._process = process
         self.id = build.new_id()
         self.mapped = 0
+        self._activity = processes.Activity()
         self.phase = phase = self._describe(program)
         phase.bystander = program is None
         # With no job to tell of them, these are the architectures of one `nvcc --threads`.
@@ -64,18 +66,29 @@ class Stray:
         self._build.note_stem("", source.rpartition("/")[2].partition(".")[0], source)
         variant = Variant(run.architecture, run.optimisation, compiler_version(process.exe()))
         light = run.tool == PREPROCESSOR
-        return Phase(run.tool, source, variant, restartable=False, light=light, cpus=0)
+        # For all we know, it waits on a pipe for a compiler that is at the gate.
+        return Phase(
+            run.tool, source, variant, restartable=False, streams=True, light=light, cpus=0
+        )
 
     def measure(self) -> None:
-        if memory := processes.resident(self._process.pid):
+        build, pid = self._build, self._process.pid
+        if memory := processes.resident(pid):
             self.mapped = memory.mapped
-            self._build.scheduler.observe(self.phase, memory.own, self._build.now)
+            busy = not build.scheduler.waiting_phases or self._activity.has_moved(pid)
+            build.scheduler.observe(self.phase, memory.own, build.now, busy)
             return
-        build = self._build
         curve = build.scheduler.conclude(self.phase, build.now)
         # We cannot see how it ended, so it may only raise what the history says.
         build.recall.keep(self.phase, curve, finished=False, width=self.width)
-        build.record("end", id=self.id, status=None, curve=curve_to_points(curve))
+        self.drop(curve)
+
+    def drop(self, curve: Curve | None = None) -> None:
+        build = self._build
+        if self.phase.state is State.PAUSED:
+            self.signal(signal.SIGCONT)
+        points = curve_to_points(curve) if curve else []
+        build.record("end", id=self.id, status=None, curve=points)
         build.remove(self.phase)
         del build.watched[self.phase], self._strays.by_pid[self._process.pid]
         self._strays.report_paused()
@@ -103,7 +116,7 @@ def _age_of(process: "psutil.Process") -> float:
 class Strays:
     def __init__(self, build: Build, on_paused: Callable[[list[int]], None]) -> None:
         self.build = build
-        self.by_pid: dict[int, Stray] = {}
+        self.by_pid = build.strays
         self._on_paused = on_paused
 
     def scan(self, spared: set[int]) -> int:

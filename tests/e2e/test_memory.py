@@ -262,3 +262,15 @@ for thread in threads: thread.start()
     project.sources(1, "to 140 0.1 to 140 0.1")
     project.wrap("--cpus", 3, sys.executable, "-c", script, cgroup=cgroup, stdin=subprocess.DEVNULL)
     assert (project.most_at_once(), len(project.starts())) == (1, 3)
+
+
+def test_a_compiler_on_its_way_to_the_gate_is_not_left_a_stray(project):
+    # Libraries start in reverse order, so this one holds the process up before the gate runs.
+    project.write("slow.c", "__attribute__((constructor)) void slow(void) { sleep(1); }")
+    project.run("gcc", "-w", "-shared", "-fPIC", "slow.c", "-o", "slow.so")
+    project.write("a.cpp", "to 5 0.1")
+    script = f"LD_PRELOAD=$LD_PRELOAD:./slow.so {project.bin}/cc1plus a.cpp"
+    project.wrap("--memory", "1G", "sh", "-c", script)
+    stray, gated = (phase["id"] for phase in project.journal("phase"))
+    ends = {end["id"]: end["t"] for end in project.journal("end")}
+    assert ends[stray] <= project.journal("start")[-1]["t"] < ends[gated]

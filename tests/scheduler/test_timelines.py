@@ -155,3 +155,14 @@ def test_jobs_that_sleep_do_not_lift_the_cap_on_other_jobs():
     timeline.job(), timeline.job()
     timeline.run(10 * STALL_SECONDS, tick=0.5)
     assert len(timeline.sources(Order.START)) == 1
+
+
+def test_an_idle_compiler_that_escaped_the_gate_blocks_nothing_for_good():
+    timeline = Timeline(cpus=1, budget=1000)
+    timeline.phase("escaped.c", curve((0.1, 500), (60, 500)), PLATEAU, streams=True, cpus=0)
+    timeline.run(1)
+    timeline.phase("heavy.cu", PLATEAU, PLATEAU)
+    timeline.run(1)
+    assert timeline.sources(Order.START) == ["escaped.c"]
+    timeline.run(STALL_SECONDS + 0.1, busy=False)
+    assert timeline.sources(Order.START) == ["escaped.c", "heavy.cu"]

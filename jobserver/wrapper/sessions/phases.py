@@ -39,6 +39,7 @@ _WEIGHT_OF_A_NICE_LEVEL = 1.25
 class PhaseSession(Session):
     def __init__(self, build: Build, connection: Connection, hello: Hello, program: str) -> None:
         super().__init__(build, connection)
+        build.claim(connection.pid)
         self._invocation = run = describe_phase(program, hello.argv[1:], hello.cwd)
         reads_stream = run.reads_stream or _is_fifo(run.source) or not hello.complete
         # With no file, these were only asked for their version or a path.
@@ -54,7 +55,7 @@ class PhaseSession(Session):
         )
         phase.position = build.positions.get(phase.source, 0)
         self.mapped = 0
-        self._activity: object = None
+        self._activity = processes.Activity()
         self._killed_by_others = 0
         self._had_company = False
         self._given_up = False
@@ -109,6 +110,10 @@ class PhaseSession(Session):
         self.build.record_order(order, self.id)
 
     def on_start(self) -> None:
+        self.build.claim(self.child)
+        self._give_way_to_the_watcher()
+
+    def _give_way_to_the_watcher(self) -> None:
         """With more compilers than CPUs the watcher would queue behind them while they grew.
 
         So together they get no more of the kernel's weight than one for each CPU would.
@@ -139,8 +144,7 @@ class PhaseSession(Session):
         self.mapped = memory.mapped
         busy = True
         if phase.streams and phase.state is State.RUNNING and scheduler.waiting_phases:
-            before, self._activity = self._activity, processes.activity(self.child)
-            busy = before != self._activity
+            busy = self._activity.has_moved(self.child)
         scheduler.observe(phase, memory.own, self.build.now, busy)
 
     def on_exit(self, ending: Exit) -> None:
