@@ -18,9 +18,10 @@ _SATURATED = 0.85
 def closing_lines(tally: Tally) -> list[str]:
     if not tally.any_work:
         return [f"{outcome(tally)}, with no compile or ninja job"]
+    use = cpu_use(tally)
     usage = [
         count(tally.done, "job"),
-        f"{cpu_use(tally) or 0:.0%} of {count(tally.cpus, 'CPU')}",
+        f"{slot_use(tally) if use is None else use:.0%} of {count(tally.cpus, 'CPU')}",
         *([f"peak {format_size(tally.peak)} of {format_size(tally.limit)}"] if tally.peak else []),
         count(tally.restarts, "restart"),
         count(tally.pauses, "pause"),
@@ -49,10 +50,14 @@ def ending(status: int | None, seconds: float, live: bool) -> str:
 
 
 def cpu_use(tally: Tally) -> float | None:
-    """The kernel's figure, which only a run that reached its end has."""
-    if tally.finish is None or not tally.now:
+    """The kernel's figure, which is whole only if every process was waited for."""
+    if tally.finish is None or tally.finish.get("interrupted") or not tally.now:
         return None
     return float(tally.finish["cpu_seconds"]) / (tally.now * tally.cpus)
+
+
+def slot_use(tally: Tally) -> float:
+    return tally.busy_seconds / (tally.now * tally.cpus or 1)
 
 
 def shares(tally: Tally) -> dict[str, float]:

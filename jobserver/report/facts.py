@@ -28,7 +28,7 @@ def facts_of(recording: Recording, predictions: Sequence[Prediction], live: bool
         "deadline_seconds": header["deadline"],
         "cpus": tally.cpus,
         "cpu_use": None if use is None else round(use, 3),
-        "slot_use": round(tally.busy_seconds / (tally.now * tally.cpus or 1), 3),
+        "slot_use": round(closing.slot_use(tally), 3),
         "memory_bytes": round(tally.limit),
         "peak_bytes": round(tally.peak),
         "jobs": tally.done,

@@ -8,14 +8,12 @@ from jobserver.curve import Curve
 from jobserver.scheduler.admission import Admission, is_heir
 from jobserver.scheduler.forecast import Forecaster
 from jobserver.scheduler.nodes import Job, Node, Order, Phase, State
-from jobserver.scheduler.relief import REACTION, relieve
+from jobserver.scheduler.relief import PATIENCE, REACTION, relieve
 from jobserver.scheduler.slots import Slots
 
 STALL_SECONDS = 2.0
 _ASSESSED_PER_DECISION = 8
 _LENT_PER_CPU = 2
-# How long a phase that does not fit waits for memory that outsiders hold and do not touch.
-_PATIENCE = 30.0
 _MOST_YIELDS = 12
 _ROOM_TO_RETRY = 1.25
 
@@ -156,6 +154,7 @@ class Scheduler:
         orders: Orders = []
         if cornered and squeezed and not cornered.last_try and cornered.restarts < _MOST_YIELDS:
             cornered.yielded = True
+            cornered.too_little = max(self.budget, cornered.size)
             # The outsider may be another wrapper, which would come back at the same moment.
             chance = hash((self._seed, cornered.serial, cornered.restarts)) % 1009 / 1009
             cornered.backs_off_until = now + 2 * cornered.age * cornered.restarts * chance
@@ -185,8 +184,8 @@ class Scheduler:
     def _still_yields(self, phase: Phase, now: float) -> bool:
         """A phase that made way for outsiders waits until they free memory, or plainly won't."""
         if phase.yielded and phase.state is not State.RUNNING:
-            phase.last_try = now - max(phase.waiting_since, self._steady_since) > _PATIENCE
-            has_room = max(phase.reached, phase.size) * _ROOM_TO_RETRY < self.budget
+            phase.last_try = now - max(phase.waiting_since, self._steady_since) > PATIENCE
+            has_room = phase.too_little * _ROOM_TO_RETRY < self.budget
             phase.yielded = not (has_room or phase.last_try) or now < phase.backs_off_until
         return phase.yielded
 
@@ -199,7 +198,7 @@ class Scheduler:
     def _start_eager_jobs(self, now: float) -> Iterator[Node]:
         for job in [job for job in self.waiting_jobs if job.eager and not job.held]:
             # The make that holds the slot may be serving something that this one would end.
-            stuck = not self.started and now - self._changed_at > _PATIENCE
+            stuck = not self.started and now - self._changed_at > PATIENCE
             if not job.cpus or is_heir(job) or stuck:
                 self._start(job, now)
                 yield job

@@ -85,6 +85,7 @@ class Phase(Node):
         self.restarts = 0
         self.alone = False  # its next try gets the machine to itself
         self.yielded = False  # it has made way for a process outside the build
+        self.too_little = 0.0  # the budget at which it did so
         self.backs_off_until = 0.0
         self.last_try = False  # it has waited long enough for outsiders to free memory
         self.earlier_try: Curve | None = None

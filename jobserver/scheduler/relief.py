@@ -14,6 +14,8 @@ from jobserver.scheduler.outlook import Outlook
 # Seconds from memory growing to its phase being stopped: one reading and one signal, with slack.
 REACTION = 0.04
 _FASTEST_GROWTH = 2 << 30  # bytes a second: about what one CPU can fault in
+# Seconds to wait for memory that others hold and do not give up.
+PATIENCE = 30.0
 _MOST_RESTARTS = 4
 _GROWING = 0.04  # of its size
 # What to keep for one phase of unknown size when nothing could be restarted to make room for it.
@@ -86,8 +88,10 @@ def relieve(
         stopped.update(claim.phase for claim in steady if claim.step > 0)
     others = [claim.phase for claim in claims if claim is not leader]
     victims = _choose_victims(others, leader.step - free - dying)
-    moving = [claim for claim in steady if claim.phase not in stopped]
-    if moving and free + dying >= 0:
+    moving = [c for c in steady if not (c.phase in stopped or c.phase.bystander)]
+    # What it waits for may be waiting for it.
+    in_vain = leader.phase.state is State.PAUSED and now - leader.phase.waiting_since > PATIENCE
+    if moving and free + dying >= 0 and not in_vain:
         wait = min(_time_to_free(claim, leader.step - free) for claim in moving)
         if not victims or wait * (len(stopped) + 1) < sum(victim.age for victim in victims):
             return Relief({*stopped, leader.phase}, [], None)

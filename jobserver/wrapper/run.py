@@ -111,6 +111,7 @@ class Run:
         build.record(
             "finish",
             status=os.waitstatus_to_exitcode(status),
+            interrupted=build.interrupted,
             cpu_seconds=round(usage.ru_utime + usage.ru_stime, 3),
             oom_kills=kills - kills_before
             if kills is not None and kills_before is not None

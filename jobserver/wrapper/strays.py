@@ -22,7 +22,7 @@ from jobserver.wrapper.recall import compiler_version, key_of
 if TYPE_CHECKING:
     import psutil
 
-_LARGE = 0.05  # of the budget: any other program is left alone below this
+_LARGE = 0.05  # of the limit: any other program is left alone below this
 
 
 class Stray:
@@ -119,7 +119,7 @@ class Strays:
         self.by_pid = build.strays
         self._on_paused = on_paused
 
-    def scan(self, spared: set[int]) -> int:
+    def scan(self, spared: set[int], limit: int) -> int:
         """Adopt what matters. Returns the bytes held by the rest of the tree and the wrapper."""
         import psutil
 
@@ -134,7 +134,7 @@ class Strays:
                 continue
             if pid not in spared and pid not in stubs:
                 program = build.settings.programs.phase(processes.program_of(pid))
-                large = memory.own > build.scheduler.budget * _LARGE
+                large = memory.own > limit * _LARGE
                 if (program or large) and not processes.children_of(pid):
                     with contextlib.suppress(psutil.Error):
                         self.by_pid[pid] = Stray(self, psutil.Process(pid), program)

@@ -52,7 +52,7 @@ class Watcher:
         held = self._measure()
         if self._wants_scan(reading.limit_bytes - reading.free_bytes - held, reading.limit_bytes):
             with self._growth_held(reading.free_bytes):
-                self._scan()
+                self._scan(min(reading.limit_bytes, build.settings.memory.cap_bytes or 1 << 62))
             reading, held = build.meter.read(), self._measure()
             self._rest_at_scan = rest = reading.limit_bytes - reading.free_bytes - held
             self._outsiders = rest - self._rest_of_tree > 2 * _NOTABLE * reading.limit_bytes
@@ -123,9 +123,9 @@ class Watcher:
         for watched in held:
             watched.signal(signal.SIGCONT)
 
-    def _scan(self) -> None:
+    def _scan(self, limit: int) -> None:
         began = time.process_time()
-        self._rest_of_tree = self._strays.scan(self.spared)
+        self._rest_of_tree = self._strays.scan(self.spared, limit)
         cost = self._scan_cost = time.process_time() - began
         share = _SCAN_SHARE if self._gated else _SCAN_SHARE_WITHOUT_GATE
         self._scan_due = self._build.now + max(cost / share, 0.05)

@@ -166,3 +166,23 @@ def test_an_idle_compiler_that_escaped_the_gate_blocks_nothing_for_good():
     assert timeline.sources(Order.START) == ["escaped.c"]
     timeline.run(STALL_SECONDS + 0.1, busy=False)
     assert timeline.sources(Order.START) == ["escaped.c", "heavy.cu"]
+
+
+def test_a_phase_does_not_wait_for_a_bystander_to_free_memory():
+    timeline = Timeline(cpus=1, budget=1000)
+    idle = curve((0.1, 1), (600, 1))
+    timeline.phase("", idle, restartable=False, light=True, cpus=0).bystander = True
+    phase = timeline.phase("a.cu", curve((1, 990), (2, 990)), curve((1, 990), (1.02, 3000)))
+    timeline.run(5)
+    assert phase.state is State.ENDED
+
+
+def test_a_phase_yields_to_an_outsider_and_comes_back_when_it_has_gone():
+    timeline = Timeline(cpus=1, budget=1000)
+    phase = timeline.phase("a.cu", PLATEAU)
+    timeline.run(1)
+    timeline.budget, timeline.squeezed = 600, True
+    timeline.run(5)
+    assert timeline.sources(Order.RESTART) == ["a.cu"] and phase.state is State.WAITING
+    timeline.budget, timeline.squeezed = 1000, False
+    assert timeline.decide() == ["a.cu"]

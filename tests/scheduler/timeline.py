@@ -15,6 +15,7 @@ class Timeline:
     def __init__(self, cpus, budget):
         self.scheduler = Scheduler(cpus)
         self.budget = budget
+        self.squeezed = False
         self.now = 0.0
         self.log = []  # (when, order, source)
         self._actual = {}
@@ -34,7 +35,7 @@ class Timeline:
 
     def decide(self):
         scheduler = self.scheduler
-        orders = scheduler.decide(self.now, self.budget * MIB, scheduler.cpus)
+        orders = scheduler.decide(self.now, self.budget * MIB, scheduler.cpus, self.squeezed)
         for order, node in orders:
             self.log.append((self.now, order, node.source))
             if order is Order.RESTART:

@@ -33,6 +33,7 @@ _ALLOCATION_FAILED = re.compile(
     re.MULTILINE,
 )
 _MOST_KILLS_SURVIVED = 2
+_NEARLY_ALL = 0.85
 _WEIGHT_OF_A_NICE_LEVEL = 1.25
 
 
@@ -190,10 +191,10 @@ class PhaseSession(Session):
         if cause == "allocation":
             return not phase.alone
         self._killed_by_others += 1
-        filled_the_budget = (
-            not self._had_company and phase.trace.peak > self.build.scheduler.budget * 0.8
-        )
-        return self._killed_by_others <= _MOST_KILLS_SURVIVED and not filled_the_budget
+        # Against the limit, not the budget: what outsiders hold now may be free for the next try.
+        limit = self.build.meter.read().limit_bytes
+        had_it_all = not self._had_company and phase.trace.peak > limit * _NEARLY_ALL
+        return self._killed_by_others <= _MOST_KILLS_SURVIVED and not had_it_all
 
     def _end(self, curve: Curve | None) -> None:
         drawn = curve or self.phase.trace.curve().simplified()
