@@ -57,7 +57,7 @@ class Tree:
     machine: Machine
     rng: random.Random
     toolchain: Path = Path()
-    threaded: bool = True  # nvcc compiles a file's architectures side by side
+    wrapped: bool = True  # otherwise it is tuned by hand, with one nvcc thread
     sources: list[Source] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
 
