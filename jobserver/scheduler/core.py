@@ -12,7 +12,7 @@ from jobserver.scheduler.relief import PATIENCE, REACTION, relieve
 from jobserver.scheduler.slots import Slots
 
 STALL_SECONDS = 2.0
-_ASSESSED_PER_DECISION = 8
+_ASSESSED_AT_ONCE, _ASSESS_SECONDS = 16, 0.025
 _LENT_PER_CPU = 2
 _MOST_YIELDS = 12
 _ROOM_TO_RETRY = 1.25
@@ -36,6 +36,7 @@ class Scheduler:
         self.stopping: dict[Phase, float] = {}  # until when each may not have had our signal yet
         self._serials = itertools.count(1)
         self._has_news = False  # a reading since relief was last considered
+        self._assess_due = 0.0
         self._steady_budget = 0.0
         self._steady_since = 0.0
         self._changed_at = 0.0  # when something last arrived or started
@@ -134,7 +135,9 @@ class Scheduler:
         if abs(budget - self._steady_budget) > 0.1 * self._steady_budget:
             self._steady_budget, self._steady_since = budget, now
         orders = self._keep_inside_budget(now, slots + spare, squeezed)
-        self._reassess_some()
+        if now >= self._assess_due:
+            self._assess_due = now + _ASSESS_SECONDS
+            self._reassess_some()
         started = [*self._start_eager_jobs(now), *self._admit(now, slots, spare)]
         started += self._break_stall(now)
         orders += [(Order.START, node) for node in started]
@@ -191,7 +194,7 @@ class Scheduler:
 
     def _reassess_some(self) -> None:
         """A few at a time, so that a decision's cost is bounded."""
-        for job in list(itertools.islice(self.waiting_jobs, _ASSESSED_PER_DECISION)):
+        for job in list(itertools.islice(self.waiting_jobs, _ASSESSED_AT_ONCE)):
             self.forecaster.assess(job)
             self.waiting_jobs[job] = self.waiting_jobs.pop(job)
 

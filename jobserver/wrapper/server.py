@@ -6,6 +6,7 @@ import resource
 import select
 import socket
 import struct
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -44,6 +45,7 @@ class Server:
         self.path = path
         self.connections: dict[int, Connection] = {}
         self.capacity = 0
+        self._mere_starts = 0
         self._greet: Greeter = lambda *_: None
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._poll = select.epoll()
@@ -74,14 +76,18 @@ class Server:
             self._poll.unregister(fd)
 
     def wait(self, timeout: float) -> bool:
-        """Handle what is ready. False if the time ran out first."""
-        events = self._poll.poll(max(0.0, timeout))
-        for fd, _ in events:
-            if connection := self.connections.get(fd):
-                self._receive(connection)
-            elif callback := self._callbacks.get(fd):
-                callback()
-        return bool(events)
+        """Handle what is ready, until something calls for a decision. False if time ran out."""
+        deadline = time.monotonic() + timeout
+        while events := self._poll.poll(max(0.0, deadline - time.monotonic())):
+            self._mere_starts = 0
+            for fd, _ in events:
+                if connection := self.connections.get(fd):
+                    self._receive(connection)
+                elif callback := self._callbacks.get(fd):
+                    callback()
+            if len(events) > self._mere_starts or time.monotonic() >= deadline:
+                return True
+        return False
 
     def drain(self) -> None:
         """Handle what has already been sent, without following a daemon that goes on sending."""
@@ -129,6 +135,7 @@ class Server:
         fields = decode(bytes(self._buffer[:size]))
         try:
             if connection.listener:
+                self._mere_starts += fields[0] == "started"
                 senders = (data for _, kind, data in extra if kind == socket.SCM_CREDENTIALS)
                 sender = next((_CREDENTIALS.unpack(data)[0] for data in senders), 0)
                 return connection.listener.on_message(fields, sender)

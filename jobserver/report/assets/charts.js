@@ -13,7 +13,7 @@ const colouredTools = data.tools.slice(0, readings[0]?.byTool.length ?? 0);
 const rowCount = jobs.reduce((most, job) => Math.max(most, job.row + 1), 1);
 const rowHeight = Math.max(Math.min(3, 8000 / rowCount), Math.min(22, Math.floor(620 / rowCount)));
 const LEFT = 64, AXIS = 20, TOP = 8;
-const STATES = { waiting: "waiting for memory or a CPU", paused: "paused", lost: "killed and restarted" };
+const STATES = { waiting: "waiting for memory or a CPU", paused: "paused", lost: "failed or restarted" };
 const CAUSES = { cpus: ["tool0", "CPUs"], memory: ["paused", "memory"], order: ["other", "too few jobs ready"] };
 const whole = [0, Math.max(data.seconds, 0.001)];
 let view = whole;
