@@ -46,6 +46,8 @@ class Admission:
         while queue:
             is_no_heir, claimed, serial, node = heapq.heappop(queue)
             if isinstance(node, Job):
+                if not self.admits_job(node):
+                    continue  # short of memory, most are refused, and assessing them is the cost
                 # Starting one job changes what its siblings and its kin are worth.
                 self._forecaster.assess(node)
                 entry = (not is_heir(node), -node.urgency, serial, node)

@@ -1,5 +1,6 @@
 """No kernel OOM kill, under a real cgroup limit."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -165,21 +166,19 @@ def test_a_limit_that_changes_in_mid_build(project):
 @pytest.mark.parametrize("tool", ["ninja", "make"])
 @pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1)])
 def test_a_cpu_quota_that_changes_in_mid_build(project, tool, before, after):
-    sources = project.sources(before, "until go", "a{}.cpp") + project.sources(5, "to 0 0.1")
+    sources = project.sources(6, "until go to 0 0.2")
     project.ninja_file(sources, "work")
     project.makefile(sources, "work")
     with CpuCgroup(before) as quota:
         build = project.start(*JOBSERVER, tool, cgroup=quota)
         wait_until(lambda: len(project.starts()) == before, "the build runs")
-        assert project.starts()[0].startswith("a")
+        first = set(project.running())
         quota.limit(after)
         wait_until(lambda: any(e["cpus"] == after for e in project.journal("memory")), "it is seen")
         project.write("go", "")
         project.finish(build)
-    if after < before:
-        assert project.most_at_once("f") == after
-    else:
-        assert project.most_at_once() == after
+    later = [1 if sign == "+" else -1 for sign, pid, _ in project.events() if pid not in first]
+    assert max(itertools.accumulate(later)) == after
 
 
 def test_page_cache_does_not_slow_us(project, cgroup):

@@ -26,7 +26,7 @@ class JobSession(Session):
             hello.argv[2] if hello.argv[1:2] == ["-c"] and hello.argv[2:] else " ".join(hello.argv)
         )
         compiled = describe_command(command, hello.cwd)
-        job = Job(source=key_of(compiled.source) if compiled else "")
+        self.job = job = Job(source=key_of(compiled.source) if compiled else "")
         job.position = build.positions.get(job.source, 0)
         job.cached = "ccache " in command
         build.recall.inform_job(job)

@@ -151,10 +151,11 @@ class NinjaSession(Session):
     def _release(self) -> None:
         self._survey_began = None
         # They raced to the gate, but their pids show the order in which ninja wanted them.
-        nodes = [job.node for job in sorted(self._jobs, key=lambda job: job.connection.pid)]
+        nodes = [job.job for job in sorted(self._jobs, key=lambda job: job.connection.pid)]
         for node, serial in zip(nodes, sorted(node.serial for node in nodes), strict=True):
             node.position = serial if node.position == node.serial else node.position
             node.serial, node.held = serial, False
+            self.build.scheduler.forecaster.assess(node)  # now that all its kin are known
 
     def _reordered(self, succeeded: bool) -> None:
         if succeeded and not self.build.interrupted:
