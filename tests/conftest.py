@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,9 @@ from tests.e2e.harness import Project
 from tools.standin import build_toolchain
 
 INHERITED_LIMITS = ("MAX_JOBS", "MAKEFLAGS", "MFLAGS", "CMAKE_BUILD_PARALLEL_LEVEL")
+
+# A shell starts a background job with this ignored, and the builds under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
