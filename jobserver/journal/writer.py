@@ -19,8 +19,6 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Journal:
-    has_unsaved = False  # the regular flushes are soon enough, so it asks for no wake-up
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._started = time.time()
@@ -45,8 +43,6 @@ class Journal:
         self._files.begin(self._started, self._take_unsaved())
 
     def write(self, now: float, event: str, fields: dict[str, object]) -> None:
-        if event == "plan":  # megabytes, of which each job's position tells enough
-            return
         if event == "too_large" and len(self._faults) < _MOST_FAULTS:
             self._faults[closing.too_large_line(self._tally, fields)] = None
         elif event == "stopped":

@@ -8,11 +8,10 @@ import os
 from collections.abc import Callable, Collection, Iterable
 
 from jobserver.processes import children_of, descendants, open_files, program_of, threads_of
-from jobserver.tokens.pool import OwnPool
+from jobserver.tokens.pool import FIRST_QUIET_FD, OwnPool
 
 INTERVAL = 0.5
 _CONFIRMATIONS = 3  # audits in a row, since a make is often between a token and its child
-_FIRST_INHERITED_FD = 100
 _INTERPRETERS = ("python", "perl", "ruby", "bash", "dash")
 
 
@@ -53,7 +52,7 @@ class Audit:
         descriptors = [fd for fd, target in open_files(pid) if target == path]
         if not descriptors:
             return False
-        if min(descriptors) < _FIRST_INHERITED_FD:
+        if min(descriptors) < FIRST_QUIET_FD:
             return True
         # Every process of the build has inherited the fifo. A client has work in parallel to show
         # for its tokens; only a script may sit on one.

@@ -15,7 +15,7 @@ import termios
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-_FIRST_QUIET_FD = 100  # as in gate.c
+FIRST_QUIET_FD = 100  # as in gate.c
 _CHUNK = 65536
 
 
@@ -41,7 +41,7 @@ class Pool(ABC):
         """Inheritable descriptors for the R,W form."""
         opened = [os.open(self.path, os.O_RDWR) for _ in "RW"]
         try:
-            return [fcntl.fcntl(fd, fcntl.F_DUPFD, _FIRST_QUIET_FD) for fd in opened]
+            return [fcntl.fcntl(fd, fcntl.F_DUPFD, FIRST_QUIET_FD) for fd in opened]
         except OSError:  # a very low `ulimit -n`
             return [fcntl.fcntl(fd, fcntl.F_DUPFD, 3) for fd in opened]
         finally:

@@ -43,7 +43,7 @@ class Dispatcher:
         if not is_due:
             watcher.due = min(watcher.due, planned)
         timeout = watcher.due - now
-        if build.recall.history.has_unsaved or build.journal.has_unsaved:
+        if build.recall.history.has_unsaved:
             timeout = min(timeout, self._save_due - now)
         if self._sharing:
             timeout = min(timeout, self._sharing.interval)

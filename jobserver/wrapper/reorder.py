@@ -53,7 +53,6 @@ class Reordering:
         if succeeded:
             sources = [key_of(source) for source in json.loads(self._output)["sources"]]
             self._build.positions.update({source: at for at, source in enumerate(sources, start=1)})
-            self._build.record("plan", sources=sources)
         self._output = b""
         self._done(succeeded)
 
