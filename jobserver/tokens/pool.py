@@ -65,9 +65,11 @@ class OwnPool(Pool):
 
     def collect_returns(self, known_to_be_held: Callable[[], int]) -> None:
         returned = len(_take(self.returns_fd, _CHUNK))
+        # Before the offer is counted, or a token taken in between would be counted by both.
+        held = known_to_be_held()
         self._count_offer()
         # A client that gives back more than it took must not free what others hold.
-        self.out = max(self.out - returned, min(self.out, known_to_be_held()))
+        self.out = max(self.out - returned, min(self.out, held))
 
     def slots(self, cap: int, load: int, wanted: int) -> int:
         self._count_offer()

@@ -49,7 +49,9 @@ def test_ninja_under_ninja(project, ninja):
 @pytest.mark.parametrize("make", MAKES)
 @pytest.mark.parametrize("tool", ["work", "g++"])
 def test_make_with_its_own_j_and_l_under_ninja(project, make, tool):
-    project.makefile(project.sources(12, NAP, "sub{}.cpp"), tool)
+    # The last ones wait for each other, by when ninja's own jobs have had their turn.
+    last = project.sources(CAP, f"meet {9 + CAP + 3}", "sub-last{}.cpp")
+    project.makefile(project.sources(9, NAP, "sub{}.cpp") + last, tool)
     sub_build = f"build sub: run\n  line = {versioned(make)} -j8 -l8\n"
     project.ninja_file(project.sources(3, NAP), tool, sub_build)
     project.wrap(*WRAP, need("ninja"))
