@@ -80,7 +80,7 @@ def test_one_takes_twice_its_forecast(project, cgroup):
 
 @pytest.mark.parametrize("tool", ["ninja", "make"])
 def test_light_jobs_pass_a_heavy_one_that_waits(project, cgroup, tool):
-    heavy = project.sources(2, "to 170 0.05 to 170 0.3", "heavy{}.cpp")
+    heavy = project.sources(2, "to 170 0.05 to 170 1", "heavy{}.cpp")
     light = project.sources(4, "to 5 0.02", "light{}.cpp")
     project.ninja_file(heavy + light)
     project.makefile(heavy + light)
@@ -88,7 +88,7 @@ def test_light_jobs_pass_a_heavy_one_that_waits(project, cgroup, tool):
     project.forget()
     project.sources(2, "to 170 0.05 meet 5", "heavy{}.cpp")
     project.wrap("--cpus", 2, tool, cgroup=cgroup)
-    assert project.starts()[-1] in heavy and len(project.starts()) == 6
+    assert set(light) < set(project.starts()[:5])
 
 
 def test_a_phase_past_its_peak_gives_its_room_back(project, cgroup):

@@ -23,6 +23,7 @@ class Terminal:
 
     def __call__(self, *words):
         env = {**os.environ, **self._project.env, "CI": "", "NO_COLOR": ""}
+        env |= {"LINES": "", "COLUMNS": ""}  # rich believes these over the terminal
         command = [*self._tmux, *words]
         return subprocess.run(command, env=env, capture_output=True, text=True).stdout
 
@@ -32,10 +33,15 @@ class Terminal:
 
     def wait_for(self, pattern, *options):
         def lines():
+            nonlocal text
             text = self("capture-pane", "-p", "-S", "-", *options)
             return re.search(pattern, text) and text.splitlines()
 
-        return wait_until(lines, f"the terminal shows {pattern}")
+        text = ""
+        try:
+            return wait_until(lines, f"the terminal shows {pattern}")
+        finally:
+            print(text)  # pytest shows it if the test fails
 
 
 @pytest.fixture
