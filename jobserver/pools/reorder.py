@@ -1,6 +1,6 @@
 """The wrapper's derived manifest: the same build in a better order, with our own pools lifted.
 
-    python -m jobserver.pools.reorder MANIFEST OUTPUT [--history PATH] [--most-heavy N]
+    python -m jobserver.pools.reorder MANIFEST OUTPUT [OPTIONS]
 
 Run it in ninja's working directory, once MANIFEST is up to date: OUTPUT does not regenerate. It may
 make the folder OUTPUT.spacers, which must last as long as ninja runs. It prints {"sources": [...]},
@@ -18,18 +18,20 @@ from jobserver.history import History
 from jobserver.manifest import Edge, Manifest, read_manifest, write_manifest
 from jobserver.messages import say
 from jobserver.pools import POOL_PREFIX
-from jobserver.pools.classes import LINK
+from jobserver.pools.classes import LINK, C
 from jobserver.pools.jobs import Job, find_jobs
 from jobserver.pools.order import Order
 
 _HEAVY = 2  # a compile is heavy at this many times the median size
 _HEAVY_POOL = POOL_PREFIX + "look_ahead"
+# Starting ninja again costs about what one short compile takes, and order gains no more than that.
+_SHORT_SECONDS = 0.5
+_SHORT_C_BYTES = 32 << 10  # unlike C++, C takes about as long as its own text
+_MOST_SHORT = 1000  # more of them could keep a sub-build waiting
 
 
-def reorder(manifest_path: str, output: str, history: History, most_heavy: int = 0) -> list[str]:
-    manifest = read_manifest(manifest_path)
+def reorder(manifest: Manifest, jobs: list[Job], output: str, most_heavy: int) -> None:
     manifest.refuse_to_overwrite(output)
-    jobs = find_jobs(manifest, history)
     for name in manifest.pools:
         if name.startswith(POOL_PREFIX):
             manifest.pools[name] = 0
@@ -38,7 +40,20 @@ def reorder(manifest_path: str, output: str, history: History, most_heavy: int =
     order.lengthen_chains(os.path.abspath(output + ".spacers"))
     moves = _bound_heavy(manifest, order.compiles, most_heavy) if most_heavy > 0 else {}
     write_manifest(manifest, output, "Reordered by jobserver, for one run of ninja.", moves)
-    return [job.path for job in jobs if job.kind is not LINK]
+
+
+def _is_useful(manifest: Manifest, compiles: list[Job]) -> bool:
+    has_our_pools = any(name.startswith(POOL_PREFIX) for name in manifest.pools)
+    return has_our_pools or len(compiles) > _MOST_SHORT or not all(map(_is_short, compiles))
+
+
+def _is_short(job: Job) -> bool:
+    if job.basis == "history":
+        return job.seconds < _SHORT_SECONDS
+    try:
+        return job.kind is C and os.path.getsize(job.path) < _SHORT_C_BYTES
+    except (OSError, ValueError):  # it has yet to be generated
+        return False
 
 
 def _bound_heavy(manifest: Manifest, compiles: list[Job], most: int) -> dict[Edge, str]:
@@ -59,15 +74,22 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
     )
+    parser.add_argument("--if-useful", action="store_true", help="decline if all are short")
     options = parser.parse_args(arguments)
     gc.disable()  # nothing here becomes garbage, and looking for some takes a third of the time
     history = History.open(options.history, read_only=True)
     try:
-        sources = reorder(options.manifest, options.output, history, options.most_heavy)
+        manifest = read_manifest(options.manifest)
+        jobs = find_jobs(manifest, history)
+        compiles = [job for job in jobs if job.kind is not LINK]
+        if options.if_useful and not _is_useful(manifest, compiles):
+            say("every compile is short, so ninja keeps its own order")
+            return 1
+        reorder(manifest, jobs, options.output, options.most_heavy)
     except (JobserverError, OSError, MemoryError) as error:
         say(str(error) or "out of memory")
         return 2
-    print(json.dumps({"sources": sources}))
+    print(json.dumps({"sources": [job.path for job in compiles]}))
     return 0
 
 

@@ -29,7 +29,7 @@ class Reordering:
         self._process = None
         self.derived = os.path.join(build.folder, f"derived-{build.new_id()}.ninja")
         arguments = [manifest, self.derived, "--history", build.recall.history.path]
-        arguments += ["--most-heavy", str(max(build.cap, width // 2))]
+        arguments += ["--most-heavy", str(max(build.cap, width // 2)), "--if-useful"]
         try:
             self._process = subprocess.Popen(
                 module_command("jobserver.pools.reorder", *arguments),

@@ -7,9 +7,8 @@ import subprocess
 import pytest
 
 from jobserver.cli import main
-from jobserver.history import History
 from jobserver.manifest import read_manifest
-from jobserver.pools.reorder import reorder
+from jobserver.subprocesses import module_command
 from tests.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import need, versioned
 
@@ -53,7 +52,8 @@ def test_same_commands_nothing_rebuilt_and_regeneration(
     assert {group["class"]: group["edges"] for group in groups} == {"C": 2, "link": 1}
     monkeypatch.chdir(build)
     reordered = str(tmp_path / "reordered.ninja")
-    found = reorder("build.ninja", reordered, History.open(None))
+    reorder = module_command("jobserver.pools.reorder", "build.ninja", reordered)
+    found = json.loads(subprocess.check_output(reorder))["sources"]
     assert found == [str(source / "a b.c"), str(source / "main.c")]
 
     manifests = ["build.ninja", "pooled.ninja", reordered]

@@ -48,6 +48,33 @@ def test_steps_then_classes(tree):
     assert start_order(tree, output) == ["z", "y", *reversed(names)]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "seconds", "useful"),
+    [
+        ("small.c", "", None, False),
+        ("large.c", "x" * 40_000, None, True),
+        ("unknown.cpp", "", None, True),
+        ("quick.cpp", "", 0.1, False),
+        ("slow.c", "", 5, True),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_only_short_compiles_keep_their_order(tree, remember, name, text, seconds, useful):
+    manifest = RULES + compiles(tree, "a.c", name)
+    (tree / name).write_text(text)
+    if seconds:
+        remember(tree / name, gib=0.1, seconds=seconds)
+    history = tree.parent / "history.sqlite"
+    output, result = reorder(tree, manifest, "--if-useful", "--history", history)
+    assert (result.returncode, output.exists()) == (int(not useful), useful)
+
+
+def test_our_pools_are_lifted_even_from_short_compiles(tree):
+    text = "pool jobserver_compile\n  depth = 1\n" + RULES + compiles(tree, "a.c")
+    output, _ = reorder(tree, text, "--if-useful")
+    assert read_manifest(str(output)).pools == {"jobserver_compile": 0}
+
+
 def test_history_orders_and_a_generators_compile_moves_up_with_its_user(tree, remember, tmp_path):
     for name, seconds in {"quick.cu": 1, "slow.c": 90, "middle.cpp": 9, "tool.c": 2}.items():
         remember(tree / name, gib=1, seconds=seconds)
