@@ -33,6 +33,7 @@ _NVCC_INTERMEDIATE = re.compile(r"([^.]*)\.(?:.*\.)?(?:ptx|cudafe1\.cpp|cpp[14]\
 _OTHER_TEMPORARY = re.compile(r"(?:cc\w{6}|distccd?_\w+|cpp_stdout\.\w+)\.")
 _ARCHITECTURE = re.compile(r"(?:sm|compute|lto)_(\d+[af]?)|(gfx[0-9a-f]+)")
 _OPTIMISATION = re.compile(r"-O[0-3sgz]?|-Ofast|-g[1-3]?|(?:-C)?opt-level=\w")
+_JOINED_THREADS = re.compile(r"-t\d+")
 _SHELL_WORD = re.compile(r"""(?:[^\s'"\\]+|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""", re.DOTALL)
 
 
@@ -77,7 +78,7 @@ def describe_phase(tool: str, arguments: Sequence[str], cwd: str) -> Invocation:
         os.path.normpath(os.path.join(cwd, source)) if source else "",
         stem,
         _architecture(arguments),
-        " ".join(word for word in arguments if _OPTIMISATION.fullmatch(word)),
+        " ".join(filter(_OPTIMISATION.fullmatch, arguments)),
         reads_stream=any(word == "-" or _is_stream(word.lstrip("@")) for word in inputs),
         writes_stream=output == "-"
         or _is_stream(output)
@@ -103,7 +104,7 @@ def describe_command(command: str, cwd: str) -> Compile | None:
     }
     architectures = max(1, len(targets))
     threads = _value_of(words, "--threads") or _value_of(words, "-t")
-    threads = threads or next((word[2:] for word in words if re.fullmatch(r"-t\d+", word)), "")
+    threads = threads or next(filter(_JOINED_THREADS.fullmatch, words), "")[2:]
     at_once = int(threads) if re.fullmatch(r"[0-9]{1,6}", threads) else 1
     source = os.path.normpath(os.path.join(cwd, source))
     return Compile(source, architectures, min(architectures, at_once or architectures))
@@ -137,13 +138,9 @@ def _first_source(inputs: Sequence[str]) -> str:
 
 
 def _value_of(arguments: Sequence[str], option: str) -> str:
-    joined = option + "="
-    for index, word in enumerate(arguments):
-        if word == option and index + 1 < len(arguments):
-            return arguments[index + 1]
-        if word.startswith(joined):
-            return word[len(joined) :]
-    return ""
+    # One search is far quicker than a loop over PyTorch's hundreds of words.
+    found = re.search(f"\0{option}[\0=]([^\0]*)", "\0" + "\0".join(arguments))
+    return found[1] if found else ""
 
 
 def _architecture(arguments: Sequence[str]) -> str:

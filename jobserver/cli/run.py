@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from typing import NoReturn
 
@@ -68,7 +69,7 @@ def main(arguments: list[str]) -> int:
         )
     if sys.platform != "linux":
         return _run_unprotected(argv)
-    return _run(options, argv)
+    _run(options, argv)
 
 
 def _run_unprotected(argv: list[str]) -> int:
@@ -82,14 +83,13 @@ def _run_unprotected(argv: list[str]) -> int:
         raise JobserverError(f"{argv[0]}: cannot run it: {error.strerror}", status) from None
 
 
-def _run(options: argparse.Namespace, argv: list[str]) -> int:
+def _run(options: argparse.Namespace, argv: list[str]) -> NoReturn:
     from jobserver.limits.chosen import choose_cpus, choose_memory
     from jobserver.wrapper import command, environment
     from jobserver.wrapper.programs import Programs
     from jobserver.wrapper.run import run
     from jobserver.wrapper.server import is_listening
     from jobserver.wrapper.settings import Settings
-    from jobserver.wrapper.sharing import check_pool_name
 
     named = os.environ.get("JOBSERVER_PROGRAMS", "").replace(",", " ").split()
     pool = options.pool if options.pool is not None else os.environ.get("JOBSERVER_POOL") or None
@@ -102,7 +102,7 @@ def _run(options: argparse.Namespace, argv: list[str]) -> int:
         use_gate=not options.no_gate,
         verbosity=options.verbose - options.quiet,
         history=options.history,
-        pool=None if pool is None else check_pool_name(pool),
+        pool=_pool_name(pool),
         deadline=_deadline(options.deadline),
         report=options.report,
     )
@@ -110,7 +110,15 @@ def _run(options: argparse.Namespace, argv: list[str]) -> int:
         if options.verbose or (not options.quiet and (options.cpus or options.memory)):
             say("joining the outer jobserver, whose limits apply")
         command.replace_with(settings.command, environment.inherited())
-    return command.end_as(run(settings))
+    command.end_as(run(settings))
+
+
+def _pool_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        raise JobserverError(
+            f"--pool: cannot use {name!r}: give up to 64 letters, digits, . - or _"
+        )
+    return name
 
 
 def _deadline(text: str | None) -> float | None:

@@ -11,14 +11,15 @@ from jobserver.messages import say
 
 
 class Files:
-    def __init__(self, report_folder: str) -> None:
+    def __init__(self, report_folder: str | None) -> None:
+        self.report_folder = os.path.abspath(report_folder) if report_folder else ""
         self._open: dict[int, str] = {}  # with what to call each in a warning
         self._path = ""
         self._size = 0
         self._warned = False
         self.main: int | None = None  # the one that progress and reports are made from
-        if report_folder:
-            self._open[_create_copy(report_folder)] = report_folder
+        if self.report_folder:
+            self._open[_create_copy(self.report_folder)] = self.report_folder
 
     @property
     def is_whole(self) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 
 from jobserver.journal import FORMAT, REPORT_NAMES, closing
 from jobserver.journal.files import Files
@@ -19,17 +18,16 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Journal:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, files: Files, started: float) -> None:
         self._settings = settings
-        self._started = time.time()
+        self._started = started
         self._tally = Tally()
         self._unsaved: list[str] = []
         self._instant = 0.0  # when the newest burst of events began
         self._before_instant = 0  # how many of the unsaved came before it
         self._faults: dict[str, None] = {}
-        self._report_folder = os.path.abspath(settings.report) if settings.report else ""
-        self._files = Files(self._report_folder)
-        self._companion = Companion(settings, self._report_folder)
+        self._files = files
+        self._companion = Companion(settings, files.report_folder)
 
     def open(self, **limits: object) -> None:
         """The command has started."""
@@ -37,9 +35,7 @@ class Journal:
         header |= {"started": self._started, "deadline": self._settings.deadline}
         with contextlib.suppress(OSError):
             header["project"] = os.path.basename(os.getcwd())
-        earlier, self._unsaved = self._unsaved, []
         self.write(0.0, "run", header)
-        self._unsaved += earlier
         self._files.begin(self._started, self._take_unsaved())
 
     def write(self, now: float, event: str, fields: dict[str, object]) -> None:
@@ -58,8 +54,6 @@ class Journal:
 
     def flush(self, now: float) -> None:
         """Called at least twice a second while the command runs."""
-        if not self._tally.header:
-            return
         # A job's end prompts this call, and without the next one's start a CPU would look idle.
         count = self._before_instant if now < self._instant + _INSTANT else None
         self._files.write(self._take_unsaved(count))
@@ -76,7 +70,7 @@ class Journal:
         lines = closing.closing_lines(self._tally) if self._settings.verbosity >= 0 else []
         for line in (*lines, *self._faults):
             say(line)
-        if self._report_folder and self._files.main is not None:
+        if self._files.report_folder and self._files.main is not None:
             self._write_reports(self._files.main)
         self._files.close(idle=not self._tally.any_work)
 
@@ -91,7 +85,7 @@ class Journal:
 
         from jobserver.subprocesses import module_command
 
-        command = module_command("jobserver.report.folder", self._report_folder)
+        command = module_command("jobserver.report.folder", self._files.report_folder)
         try:
             status = subprocess.call(command, stdin=journal_fd)
         except OSError as error:

@@ -53,17 +53,17 @@ class _Host(_Source):
             memory = psutil.virtual_memory()
         except (ImportError, OSError, ValueError, LookupError) as error:
             self._probe.note(f"psutil cannot read the host's memory ({error})")
-            return self.last or self._from_sysconf()
+            return self.last or _host_without_cache()
         return MemoryLimit(memory.available, memory.total, "host")
 
-    @staticmethod
-    def _from_sysconf() -> MemoryLimit | None:
-        try:
-            page = os.sysconf("SC_PAGE_SIZE")
-            free, total = os.sysconf("SC_AVPHYS_PAGES"), os.sysconf("SC_PHYS_PAGES")
-        except (AttributeError, OSError, ValueError):
-            return None
-        return MemoryLimit(free * page, total * page, "host")
+
+def _host_without_cache() -> MemoryLimit | None:
+    try:
+        page = os.sysconf("SC_PAGE_SIZE")
+        free, total = os.sysconf("SC_AVPHYS_PAGES"), os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, OSError, ValueError):
+        return None
+    return MemoryLimit(free * page, total * page, "host")
 
 
 class _Cgroup(_Source):
@@ -177,6 +177,15 @@ class MemoryMeter:
         # The tightest goes first next time, so that the others can be skipped.
         sources[0], sources[winner] = sources[winner], sources[0]
         return tightest
+
+    def read_quickly(self) -> MemoryLimit:
+        """As `read`, without loading psutil where a cgroup is far tighter than the host."""
+        readings = (source.measure() for source in self._sources if source is not self._host)
+        tightest = min(filter(None, readings), key=lambda limit: limit.free_bytes, default=None)
+        host = _host_without_cache()
+        if tightest and host and tightest.free_bytes < host.free_bytes // 2:
+            return tightest
+        return self.read()
 
     def read_all(self) -> list[MemoryLimit]:
         sources = [self._host, *(cgroup for cgroup in self._cgroups if cgroup in self._sources)]

@@ -6,14 +6,11 @@ import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from jobserver.history import History
 from jobserver.journal.writer import Journal
-from jobserver.limits import MemoryMeter
 from jobserver.messages import say
 from jobserver.scheduler import Node, Order, Scheduler, State
+from jobserver.wrapper.launch import Launch
 from jobserver.wrapper.recall import Recall
-from jobserver.wrapper.server import Server
-from jobserver.wrapper.settings import Settings
 
 if TYPE_CHECKING:
     from jobserver.wrapper.sessions.base import Session, Watched
@@ -26,25 +23,17 @@ _MOST_STEMS = 4096
 
 
 class Build:
-    def __init__(
-        self,
-        settings: Settings,
-        folder: str,
-        server: Server,
-        meter: MemoryMeter,
-        history: History,
-        journal: Journal,
-    ) -> None:
-        self.settings = settings
-        self.folder = folder
-        self.server = server
-        self.meter = meter
+    def __init__(self, launch: Launch, journal: Journal) -> None:
+        self.settings = launch.settings
+        self.folder = launch.folder
+        self.server = launch.server
+        self.meter = launch.meter
         self.journal = journal
-        self.cap = settings.cpus.count
+        self.cap = self.settings.cpus.count
         self.real_cpus = len(os.sched_getaffinity(0))
-        self.most_tokens: int | None = None  # without the gate, a count that fits the memory
+        self.most_tokens = None if launch.gated else launch.jobs
         self.scheduler = Scheduler(self.cap, seed=int.from_bytes(os.urandom(4), "big"))
-        self.recall = Recall(history, self.scheduler.forecaster)
+        self.recall = Recall(launch.history, self.scheduler.forecaster)
         self.now = 0.0
         self.interrupted = False
         self.sessions: dict[str, Session] = {}
@@ -55,7 +44,7 @@ class Build:
         self.ended_ninjas: set[str] = set()
         self.tasks: dict[int, list[TaskSession]] = {}
         self.strays: dict[int, Stray] = {}
-        self.helpers: set[int] = set()  # pids of our own that have the pool open
+        self.helpers = {launch.janitor.pid}  # pids of our own that have the pool open
         self.remote_jobs = 0
         self.positions: dict[str, int] = {}  # of sources, in manifests that we reordered
         self._token_jobs: dict[str, Node] = {}
@@ -63,7 +52,7 @@ class Build:
         self._stems: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._serials = itertools.count(1)
         self._said: set[str] = set()
-        self._epoch = time.monotonic()
+        self._epoch = launch.began
 
     def tick(self) -> float:
         self.now = time.monotonic() - self._epoch

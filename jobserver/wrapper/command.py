@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from jobserver.errors import JobserverError
 
@@ -58,10 +58,10 @@ def launch_error(program: str, error: OSError) -> JobserverError:
     return JobserverError(f"{program}: cannot run it: {error.strerror}. Is it executable?", 126)
 
 
-def end_as(status: int) -> int:
-    """The exit code for a wait status. For a signal we die of it too, as shells expect."""
+def end_as(status: int) -> NoReturn:
+    """End with a wait status. For a signal we die of it too, as shells expect."""
     if not os.WIFSIGNALED(status):
-        return os.WEXITSTATUS(status)
+        os._exit(os.WEXITSTATUS(status))  # all is closed, and Python's own farewell takes 10 ms
     import resource
 
     number = os.WTERMSIG(status)
@@ -69,7 +69,7 @@ def end_as(status: int) -> int:
     with contextlib.suppress(OSError, ValueError):
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
-    return 128 + number  # the first process of a container cannot signal itself
+    os._exit(128 + number)  # the first process of a container cannot signal itself
 
 
 class _Shell:

@@ -1,20 +1,26 @@
 """One turn of the wrapper: read, decide, carry out the orders, and offer the slots left."""
 
+from typing import TYPE_CHECKING
+
 from jobserver.limits import cpu_limit
 from jobserver.scheduler import Phase, State
 from jobserver.tokens import audit
 from jobserver.tokens.pool import OuterPool, OwnPool, Pool
 from jobserver.wrapper.build import Build
 from jobserver.wrapper.sessions.ninja import POLL_SECONDS
-from jobserver.wrapper.sharing import Sharing
 from jobserver.wrapper.watcher import Watcher
+
+if TYPE_CHECKING:
+    from jobserver.wrapper.sharing import Sharing
 
 _SAVE_SECONDS = 0.2
 _CPU_LIMIT_SECONDS = 1.0
 
 
 class Dispatcher:
-    def __init__(self, build: Build, pool: Pool, watcher: Watcher, sharing: Sharing | None) -> None:
+    def __init__(
+        self, build: Build, pool: Pool, watcher: Watcher, sharing: "Sharing | None"
+    ) -> None:
         self._build = build
         self._pool = pool
         self._watcher = watcher
@@ -55,7 +61,7 @@ class Dispatcher:
         paused = sum(phase.state is State.PAUSED for phase in scheduler.started)
         wanted = len(scheduler.waiting_jobs) + len(scheduler.waiting_phases) + paused
         if self._sharing:
-            cap, budget = self._sharing.begin(pool, wanted, budget)
+            cap, budget = self._sharing.begin(build, pool, wanted, budget)
         cap = min(cap, build.most_tokens or cap)
         scheduler.cpus = build.cap
         slots = pool.slots(cap, scheduler.slots.load - self._shared_tokens(), wanted)
@@ -66,7 +72,7 @@ class Dispatcher:
         load = scheduler.slots.load - self._shared_tokens()
         pool.settle(cap, load, scheduler.most_lent + build.remote_jobs)
         if self._sharing:
-            self._sharing.end(pool, load)
+            self._sharing.end(build, pool, load)
         # Tokens that come back to the fifo itself must wake us only if something needs one.
         needs_slot = load + pool.out >= cap or (isinstance(pool, OuterPool) and slots <= load < cap)
         owes = isinstance(pool, OwnPool) and load + pool.out > cap

@@ -18,9 +18,11 @@ _SPARE_DESCRIPTORS = 40  # for the history, the journal, /proc and imports
 
 
 class Listener(Protocol):
-    def on_message(self, fields: list[str], sender: int) -> None: ...
+    """Each method returns whether what happened calls for a decision."""
 
-    def on_close(self) -> None: ...
+    def on_message(self, fields: list[str], sender: int) -> bool: ...
+
+    def on_close(self) -> bool: ...
 
 
 class Connection:
@@ -45,7 +47,7 @@ class Server:
         self.path = path
         self.connections: dict[int, Connection] = {}
         self.capacity = 0
-        self._mere_starts = 0
+        self._has_news = False
         self._greet: Greeter = lambda *_: None
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._poll = select.epoll()
@@ -75,24 +77,29 @@ class Server:
         if self._callbacks.pop(fd, None):
             self._poll.unregister(fd)
 
-    def wait(self, timeout: float) -> bool:
-        """Handle what is ready, until something calls for a decision. False if time ran out."""
+    def wait(self, timeout: float) -> None:
+        """Handle what is ready, until something calls for a decision or time runs out."""
         deadline = time.monotonic() + timeout
-        while events := self._poll.poll(max(0.0, deadline - time.monotonic())):
-            self._mere_starts = 0
-            for fd, _ in events:
-                if connection := self.connections.get(fd):
-                    self._receive(connection)
-                elif callback := self._callbacks.get(fd):
-                    callback()
-            if len(events) > self._mere_starts or time.monotonic() >= deadline:
-                return True
-        return False
+        self._has_news = False
+        while self.handle_ready(timeout) and not self._has_news:
+            if (timeout := deadline - time.monotonic()) <= 0:
+                return
+
+    def handle_ready(self, timeout: float) -> bool:
+        """False if nothing became ready in that time."""
+        events = self._poll.poll(max(0.0, timeout))
+        for fd, _ in events:
+            if connection := self.connections.get(fd):
+                self._receive(connection)
+            elif callback := self._callbacks.get(fd):
+                self._has_news |= fd != self._socket.fileno()
+                callback()
+        return bool(events)
 
     def drain(self) -> None:
         """Handle what has already been sent, without following a daemon that goes on sending."""
         for _ in range(_MOST_QUEUED_ROUNDS):
-            if not self.wait(0):
+            if not self.handle_ready(0):
                 return
 
     def _accept(self) -> None:
@@ -135,14 +142,15 @@ class Server:
         fields = decode(bytes(self._buffer[:size]))
         try:
             if connection.listener:
-                self._mere_starts += fields[0] == "started"
                 senders = (data for _, kind, data in extra if kind == socket.SCM_CREDENTIALS)
                 sender = next((_CREDENTIALS.unpack(data)[0] for data in senders), 0)
-                return connection.listener.on_message(fields, sender)
+                self._has_news |= connection.listener.on_message(fields, sender)
+                return
             if len(self.connections) > self.capacity:
                 connection.send("leave")  # unwatched is better than never
             else:
                 connection.listener = self._greet(connection, fields, size)
+                self._has_news = True
         except ProtocolError:
             return self.drop(connection)
         if connection.listener is None:
@@ -153,7 +161,7 @@ class Server:
         self._poll.unregister(connection.socket)
         connection.socket.close()
         if connection.listener:
-            connection.listener.on_close()
+            self._has_news |= connection.listener.on_close()
 
     def close(self) -> None:
         self._socket.close()

@@ -8,18 +8,17 @@ file, so the others can tell that it was killed.
 import contextlib
 import fcntl
 import os
-import re
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
 from jobserver.folders import make_private
-from jobserver.scheduler import State
+from jobserver.scheduler import Scheduler, State
 from jobserver.tokens.pool import OwnPool, Pool
 from jobserver.wrapper.build import Build
 
-_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _LAYOUT = struct.Struct("<5q")
 _SUFFIX = ".v1"
 _BUSY_INTERVAL, _IDLE_INTERVAL = 0.02, 0.1
@@ -32,14 +31,6 @@ class Member(NamedTuple):
     slots_wanted: int
     memory: int
     memory_wanted: int
-
-
-def check_pool_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise JobserverError(
-            f"--pool: cannot use {name!r}: give up to 64 letters, digits, . - or _"
-        )
-    return name
 
 
 def fair_share(whole: int, wants: Sequence[int], mine: int) -> int:
@@ -56,8 +47,7 @@ def fair_share(whole: int, wants: Sequence[int], mine: int) -> int:
 
 
 class Sharing:
-    def __init__(self, name: str, build: Build) -> None:
-        self._build = build
+    def __init__(self, name: str, cap: int) -> None:
         self.interval = _IDLE_INTERVAL
         self._locked = False
         self._others: dict[str, Member] = {}
@@ -70,7 +60,7 @@ class Sharing:
             path = os.path.join(self._folder, self._name)
             self._file = os.open(path + ".new", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             fcntl.flock(self._file, fcntl.LOCK_EX)
-            os.pwrite(self._file, _LAYOUT.pack(build.cap, 0, 1, 0, 0), 0)
+            os.pwrite(self._file, _LAYOUT.pack(cap, 0, 1, 0, 0), 0)
             os.rename(path + ".new", path)
         except OSError as error:
             raise JobserverError(
@@ -78,15 +68,15 @@ class Sharing:
                 "folder of yours that all the builds can reach."
             ) from None
 
-    def begin(self, pool: Pool, waiting: int, budget: float) -> tuple[int, float]:
+    def begin(self, build: Build, pool: Pool, waiting: int, budget: float) -> tuple[int, float]:
         """Lock the pool, and return this member's CPU cap and budget for one decision."""
         self._locked = self._try_lock()
         self._others = dict(self._read_others())
         if not self._others:
             self.interval = _IDLE_INTERVAL
-            return self._build.cap, budget
+            return build.cap, budget
         self.interval = _BUSY_INTERVAL if waiting or pool.out else _IDLE_INTERVAL
-        me = self._describe(pool, self._build.scheduler.slots.load)
+        me = _describe(build, pool, build.scheduler.slots.load)
         everyone = sorted({**self._others, self._name: me}.items())
         members, mine = (
             [member for _, member in everyone],
@@ -102,10 +92,10 @@ class Sharing:
         # Our budget is what is free plus what we hold, so the pool's is that plus what they hold.
         whole = round(budget) + sum(member.memory for member in others)
         memory = fair_share(whole, [member.memory_wanted for member in members], mine)
-        return max(0, slots), min(budget, max(memory, self._largest_phase()))
+        return max(0, slots), min(budget, max(memory, _largest_phase(build.scheduler)))
 
-    def end(self, pool: Pool, load: int) -> None:
-        os.pwrite(self._file, _LAYOUT.pack(*self._describe(pool, load)), 0)
+    def end(self, build: Build, pool: Pool, load: int) -> None:
+        os.pwrite(self._file, _LAYOUT.pack(*_describe(build, pool, load)), 0)
         if self._locked:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
@@ -116,39 +106,12 @@ class Sharing:
 
     def _try_lock(self) -> bool:
         """A member that was stopped while it held the lock must not stop our watcher."""
-        import time
-
         for _ in range(_LOCK_TRIES):
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
             time.sleep(0.0003)
         return False
-
-    def _largest_phase(self) -> float:
-        """Fairness holds back further phases; it never takes the room of the largest one."""
-        scheduler = self._build.scheduler
-        return max(
-            (scheduler.forecaster.future(phase).peak * 2 for phase in scheduler.started), default=0
-        )
-
-    def _describe(self, pool: Pool, load: int) -> Member:
-        build, scheduler = self._build, self._build.scheduler
-        offered = pool.offered if isinstance(pool, OwnPool) else 0
-        waiting = sum(not job.held for job in scheduler.waiting_jobs)
-        waiting += sum(phase.state is State.PAUSED for phase in scheduler.started)
-        waiting += 0 if scheduler.short_of_memory else len(scheduler.waiting_phases)
-        # A make that has taken every token may want more.
-        waiting += not offered and any(client.spends_tokens for client in build.clients)
-        held = round(sum(phase.size for phase in scheduler.started))
-        peaks = round(sum(scheduler.forecaster.future(phase).peak for phase in scheduler.started))
-        return Member(
-            build.cap,
-            max(0, load + pool.out + offered),
-            max(1, load + pool.out + waiting),
-            held,
-            1 << 60 if scheduler.short_of_memory else peaks,
-        )
 
     def _read_others(self) -> Iterator[tuple[str, Member]]:
         try:
@@ -168,3 +131,29 @@ class Sharing:
                         yield name, Member(*_LAYOUT.unpack(file.read()))
                     else:
                         os.unlink(path)
+
+
+def _largest_phase(scheduler: Scheduler) -> float:
+    """Fairness holds back further phases; it never takes the room of the largest one."""
+    return max(
+        (scheduler.forecaster.future(phase).peak * 2 for phase in scheduler.started), default=0
+    )
+
+
+def _describe(build: Build, pool: Pool, load: int) -> Member:
+    scheduler = build.scheduler
+    offered = pool.offered if isinstance(pool, OwnPool) else 0
+    waiting = sum(not job.held for job in scheduler.waiting_jobs)
+    waiting += sum(phase.state is State.PAUSED for phase in scheduler.started)
+    waiting += 0 if scheduler.short_of_memory else len(scheduler.waiting_phases)
+    # A make that has taken every token may want more.
+    waiting += not offered and any(client.spends_tokens for client in build.clients)
+    held = round(sum(phase.size for phase in scheduler.started))
+    peaks = round(sum(scheduler.forecaster.future(phase).peak for phase in scheduler.started))
+    return Member(
+        build.cap,
+        max(0, load + pool.out + offered),
+        max(1, load + pool.out + waiting),
+        held,
+        1 << 60 if scheduler.short_of_memory else peaks,
+    )

@@ -1,7 +1,6 @@
 """Reads real memory, and turns it into the scheduler's budget."""
 
 import contextlib
-import os
 import signal
 import time
 from collections.abc import Iterator
@@ -26,11 +25,11 @@ _RECORD_SECONDS = 0.25
 
 
 class Watcher:
-    def __init__(self, build: Build, strays: Strays, gated: bool) -> None:
+    def __init__(self, build: Build, strays: Strays, gated: bool, spared: set[int]) -> None:
         self._build = build
         self._strays = strays
         self._gated = gated
-        self.spared = {os.getpid()}  # never paused
+        self._spared = spared  # never paused
         self.budget = 0.0
         self.due = 0.0
         self.squeezed = False
@@ -125,7 +124,7 @@ class Watcher:
 
     def _scan(self, limit: int) -> None:
         began = time.process_time()
-        self._rest_of_tree = self._strays.scan(self.spared, limit)
+        self._rest_of_tree = self._strays.scan(self._spared, limit)
         cost = self._scan_cost = time.process_time() - began
         share = _SCAN_SHARE if self._gated else _SCAN_SHARE_WITHOUT_GATE
         self._scan_due = self._build.now + max(cost / share, 0.05)

@@ -96,7 +96,7 @@ def test_a_phase_past_its_peak_gives_its_room_back(project, cgroup):
     build = project.start(*JOBSERVER, "--cpus", 3, "ninja", cgroup=cgroup)
 
     def all_past_their_peaks():
-        sizes = [event["phases"] for event in project.journal("memory")][-1]
+        sizes = [{}, *(event["phases"] for event in project.journal("memory"))][-1]
         return len(sizes) == 3 and all(9 << 20 < size < 12 << 20 for size in sizes.values())
 
     wait_until(project.starts, "the build has begun")

@@ -72,8 +72,12 @@ def test_a_build_that_is_killed_has_its_reports(project, number):
     out = project.root / "out"
     # Only the companion outlives SIGKILL, and it starts a little into the build.
     wanted = 2.0 if number == signal.SIGKILL else 0.3
-    wait_until(project.running, "it runs")
-    wait_until(lambda: project.journal("memory")[-1]["t"] > wanted, "it has run for a while")
+
+    def has_run_for_a_while():
+        ended = project.journal("end")
+        return ended and any(event["t"] > wanted for event in project.journal("memory"))
+
+    wait_until(has_run_for_a_while, "only the slow one is left")
     os.killpg(process.pid, number)
     assert project.finish(process, None).count("Traceback") == 0
     assert {path.name for path in out.iterdir()} == REPORTS

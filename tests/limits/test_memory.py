@@ -137,3 +137,13 @@ def test_oom_kills_are_the_nearest_cgroups_or_else_the_hosts(unified):
         assert meter.oom_kills() == 9
         unified.write("cg/a", memory_events={"oom": 5, "oom_kill": 2, "oom_group_kill": 0})
         assert meter.oom_kills() == 2
+
+
+@pytest.mark.parametrize(("limit", "source"), [(4, "cgroup limit"), (250, "host")])
+def test_a_quick_reading_asks_psutil_only_if_the_host_may_bind(unified, monkeypatch, limit, source):
+    pages = {"SC_PAGE_SIZE": GIB, "SC_AVPHYS_PAGES": 100, "SC_PHYS_PAGES": 256}
+    monkeypatch.setattr(os, "sysconf", pages.__getitem__)
+    v2(unified, "cg/a", limit=limit * GIB)
+    with MemoryMeter(unified.probe) as meter:
+        assert meter.read_quickly().source == source
+    assert unified.host_reads == (source == "host")

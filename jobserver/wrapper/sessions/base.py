@@ -54,7 +54,7 @@ class Session:
             self.connection.send("interrupt" if interrupted else "leave")
             self.node.held = True
 
-    def on_message(self, fields: list[str], sender: int) -> None:
+    def on_message(self, fields: list[str], sender: int) -> bool:
         self.build.tick()
         if fields[0] == "started":
             self.child = sender
@@ -65,6 +65,7 @@ class Session:
             self.child = 0
         else:
             raise ProtocolError("unknown message")
+        return fields[0] == "exited"
 
     def on_start(self) -> None:
         """Its stub has forked the program."""
@@ -72,9 +73,11 @@ class Session:
     def on_exit(self, ending: Exit) -> None:
         raise ProtocolError("it has no stub")
 
-    def on_close(self) -> None:
+    def on_close(self) -> bool:
+        had_left = self.node.state is State.ENDED
         self.build.tick()
         self.leave()
+        return not had_left
 
     def leave(self) -> None:
         if self.build.sessions.pop(self.id, None):
