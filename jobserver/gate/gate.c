@@ -29,7 +29,7 @@
 
 enum {
   PACKET_BYTES = 192 * 1024, /* MAX_PACKET in protocol.py */
-  ERROR_TAIL_BYTES = 1024,
+  ERROR_TAIL_BYTES = 64 * 1024, /* clang follows "out of memory" with a long backtrace */
   /* Clear of the numbers that programs reuse, and below the 1024 that make's select() allows. */
   FIRST_QUIET_FD = 100,
 };
@@ -283,11 +283,11 @@ static int release(int held, int stream, char *buffer) {
 }
 
 static void put_tail(struct packet *packet, int held) {
-  char tail[ERROR_TAIL_BYTES + 1] = "";
+  char *tail = packet->bytes + packet->length;
   off_t size = held < 0 ? 0 : lseek(held, 0, SEEK_END);
-  if (size > 0 && pread(held, tail, ERROR_TAIL_BYTES, size > ERROR_TAIL_BYTES ? size - ERROR_TAIL_BYTES : 0) < 0)
-    tail[0] = '\0';
-  put(packet, tail);
+  if (size > 0) size = pread(held, tail, ERROR_TAIL_BYTES, size > ERROR_TAIL_BYTES ? size - ERROR_TAIL_BYTES : 0);
+  tail[size > 0 ? size : 0] = '\0';
+  packet->length += strlen(tail) + 1;
 }
 
 /* The terminal signals a whole process group, and so does ninja: the child has its own copy. */

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.harness import through_python
-from tests.toolchain import MAKES, NINJAS, versioned
+from tests.toolchain import MAKES, NINJAS, need, versioned
 
 
 @pytest.mark.parametrize("ninja", NINJAS)
@@ -87,6 +87,31 @@ def test_a_phase_that_dies_for_memory_starts_again_unseen(project, fault, driver
     assert project.starts().count("a.cpp") == 2
     assert output.count("a-warning") == 1 and "exhausted" not in output
     project.assert_built(sources)
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++", "nvcc -x cu"])
+def test_an_error_that_speaks_of_memory_is_not_retried(project, compiler):
+    need(compiler.split()[0])
+    quoted = 'void f() { undeclared("virtual memory exhausted"); }'
+    project.write("a.cpp", f'{quoted}\nstatic_assert(false, "mmap: Cannot allocate memory");\n')
+    output = project.wrap(*compiler.split(), "-c", "a.cpp", status=None)
+    assert "undeclared" in output and "could not allocate" not in output
+    assert not project.journal("retry")
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++", "nvcc -x cu"])
+def test_a_real_compilers_failed_allocation_gets_one_more_try(project, compiler):
+    need(compiler.split()[0])
+    # 2^22 distinct instances need gigabytes.
+    project.write(
+        "a.cpp",
+        "template <int D, long N> struct T : T<D - 1, 2 * N>, T<D - 1, 2 * N + 1> {};\n"
+        "template <long N> struct T<0, N> {};\nT<22, 0> tree;\n",
+    )
+    limit_kib = 330_000 if compiler == "clang++" else 150_000
+    output = project.wrap("sh", "-c", f"ulimit -v {limit_kib}; {compiler} -c a.cpp", status=None)
+    assert [retry["cause"] for retry in project.journal("retry")] == ["allocation"]
+    assert "a.cpp" in output.splitlines()[-1] and "could not allocate" in output
 
 
 def test_a_phase_that_read_its_stdin_is_never_restarted(project):

@@ -3,13 +3,13 @@
 import contextlib
 import math
 import os
-import re
 import signal
 import stat
 
 from jobserver import processes
 from jobserver.compilers import LINKERS, PREPROCESSOR, Invocation, describe_phase
 from jobserver.curve import Curve
+from jobserver.diagnostics import failed_to_allocate
 from jobserver.gate.protocol import Exit, Hello
 from jobserver.history import Variant
 from jobserver.history.records import curve_to_points
@@ -25,13 +25,6 @@ _SIGNALS = {
     Order.RESUME: signal.SIGCONT,
     Order.RESTART: signal.SIGKILL,
 }
-_ALLOCATION_FAILED = re.compile(
-    r"virtual memory exhausted|out of memory allocating"
-    r"|(?:catastrophic error|LLVM ERROR): out of memory"
-    r"|std::bad_alloc'?\s*$|Memory allocation failure|memory allocation of \d+ bytes failed"
-    r"|: (?:Cannot allocate memory|[Mm]emory exhausted)$",
-    re.MULTILINE,
-)
 _MOST_KILLS_SURVIVED = 2
 _NEARLY_ALL = 0.85
 _WEIGHT_OF_A_NICE_LEVEL = 1.25
@@ -178,7 +171,7 @@ class PhaseSession(Session):
     def _memory_fault(self, ending: Exit) -> str | None:
         if exit_code(ending.status) == -signal.SIGKILL:
             return "us" if self.phase.state is State.DYING else "killed"
-        return "allocation" if _ALLOCATION_FAILED.search(ending.errors) else None
+        return "allocation" if failed_to_allocate(ending.errors) else None
 
     def _may_repeat(self, cause: str) -> bool:
         phase = self.phase
