@@ -8,8 +8,9 @@ from tools.standin import build_toolchain
 
 INHERITED_LIMITS = ("MAX_JOBS", "MAKEFLAGS", "MFLAGS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
-# A shell starts a background job with this ignored, and the builds under test would inherit that.
+# A background job and nohup start with these ignored, and the builds under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
