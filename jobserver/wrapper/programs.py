@@ -44,6 +44,12 @@ class Programs:
         return known_as(self.restartable, exe, *other_names)
 
 
+def named(names: Collection[str], *paths: str) -> str | None:
+    """Allows a version, as in make-4.4, but no prefix: cargo-make takes other arguments."""
+    found = (_VERSION.sub("", os.path.basename(path)) for path in paths)
+    return next((name for name in found if name in names), None)
+
+
 def known_as(names: Collection[str], *paths: str) -> str | None:
     """Match as `listed` in gate.c does: aarch64-linux-gnu-ld is ld, and clang-17 is clang."""
     for path in paths:

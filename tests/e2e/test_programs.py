@@ -107,3 +107,9 @@ def test_the_outputs_are_the_same_and_nothing_rebuilds(project, generator):
         assert outputs() == built and len(built) == 3
         contents.append({path: content for path, (content, _) in built.items()})
     assert contents[0] == contents[1]
+
+
+@pytest.mark.parametrize("name", ["cargo-make", "fruit-ninja"])
+def test_a_name_that_only_ends_like_a_build_tools_keeps_its_arguments(project, name):
+    shutil.copy(need("echo"), project.root / name)
+    assert project.wrap("-q", f"./{name}", "run", "-l", "verbose", "-j3") == "run -l verbose -j3\n"

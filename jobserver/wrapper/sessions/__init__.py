@@ -2,7 +2,7 @@
 
 from jobserver.gate.protocol import Hello, ProtocolError, parse_hello
 from jobserver.wrapper.build import Build
-from jobserver.wrapper.programs import CLIENTS, NINJAS, known_as
+from jobserver.wrapper.programs import CLIENTS, NINJAS, named
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Session
 from jobserver.wrapper.sessions.clients import ClientSession
@@ -30,14 +30,14 @@ def greet(build: Build, connection: Connection, fields: list[str], size: int) ->
 
 def _session_for(build: Build, connection: Connection, hello: Hello) -> Session | None:
     names = (hello.exe, hello.argv[0], hello.executed)
-    if client := known_as(CLIENTS, hello.exe, hello.argv[0]):
+    if client := named(CLIENTS, hello.exe, hello.argv[0]):
         usable = min(hello.pool) >= 0 and hello.complete
         return ClientSession(build, connection, hello, client) if usable else None
-    if known_as(NINJAS, hello.exe):
+    if named(NINJAS, hello.exe):
         return NinjaSession.for_build(build, connection, hello)
-    if known_as(("distcc",), hello.exe):
+    if named(("distcc",), hello.exe):
         return RemoteSession(build, connection, hello)
-    if known_as(("sccache",), hello.exe):
+    if named(("sccache",), hello.exe):
         check_sccache_daemon(build)
     tool = build.settings.programs.phase(*names)
     outer = build.sessions.get(hello.job)
