@@ -54,7 +54,12 @@ def replace_with(argv: Sequence[str], environment: Mapping[str, str]) -> None:
 
 def launch_error(program: str, error: OSError) -> JobserverError:
     if error.errno in (errno.ENOENT, errno.ENOTDIR):
-        return JobserverError(f"{program}: command not found. Check its spelling and PATH.", 127)
+        fix = "Check its spelling and PATH"
+        if "=" in program.partition(" ")[0]:
+            fix = "Set variables before `jobserver`, or after `jobserver env`"
+        elif " " in program and not program.startswith(("/", ".")):
+            fix = "Give it without quotes, or after `jobserver sh -c`"
+        return JobserverError(f"{program}: command not found. {fix}.", 127)
     return JobserverError(f"{program}: cannot run it: {error.strerror}. Is it executable?", 126)
 
 

@@ -33,6 +33,8 @@ def test_death_by_signal(project, number):
 
 def test_commands_that_cannot_run(project):
     assert "no-such-tool: command not found" in project.wrap("no-such-tool", status=127)
+    assert "Set variables before" in project.wrap("MAX_JOBS=4", "ninja", status=127)
+    assert "without quotes" in project.wrap("make -j4", status=127)
     assert "Is it executable?" in project.wrap("./" + project.write("plain", "true"), status=126)
 
 
