@@ -436,10 +436,11 @@ static void describe(struct process *self, const char *role, const int pool[2]) 
 /* Asks the wrapper what to do, and returns when the program may run. */
 static void announce(struct process *self, const char *role) {
   int is_job = is(role, "job"), pool[2] = {-1, -1};
+  int is_widened = is_job && strstr(variable("JOBSERVER_SPAWNER"), " gates ");
   self->wrapper = connect_to_wrapper();
   if (self->wrapper < 0) {
     /* Daemons outlive builds, but the jobs of a widened ninja would all start at once. */
-    if (is_job && (errno == ENOENT || errno == ECONNREFUSED)) die_of(SIGINT);
+    if (is_widened && (errno == ENOENT || errno == ECONNREFUSED)) die_of(SIGINT);
     return;
   }
   self->packet.bytes = mmap(NULL, PACKET_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -466,12 +467,23 @@ static void announce(struct process *self, const char *role) {
   munmap(self->packet.bytes, PACKET_BYTES);
 }
 
+/* A make whose makefile adds -j to MAKEFLAGS closes our pool and opens one of its own. */
+static int has_left_pool(const char *spawner) {
+  const char *field = strstr(spawner, " fd=");
+  char path[64], link[24] = "";
+  if (!field) return 0;
+  snprintf(path, sizeof path, "/proc/%ld/fd/%ld", number(spawner), number(field + 4));
+  if (readlink(path, link, 1) > 0 || errno != ENOENT) return 0;
+  /* A sandbox's /proc may number processes as another namespace does. */
+  return readlink("/proc/self", link, sizeof link - 1) > 0 && number(link) == getpid();
+}
+
 /* JOBSERVER_SPAWNER is "PID gates ID" where that process's children must wait for a slot, and
- * "PID tokens ID" where it has already taken a token for each. */
+ * "PID tokens [fd=POOL] ID" where it has already taken a token for each. */
 static int is_job_that_waits(void) {
   const char *spawner = variable("JOBSERVER_SPAWNER");
   if (!*spawner || number(spawner) != getppid()) return 0;
-  if (strstr(spawner, " gates ")) return 1;
+  if (strstr(spawner, " gates ") || has_left_pool(spawner)) return 1;
   char job[96];
   snprintf(job, sizeof job, "%s.%ld", strrchr(spawner, ' ') ? strrchr(spawner, ' ') + 1 : "", (long)getpid());
   setenv("JOBSERVER_JOB", job, 1);

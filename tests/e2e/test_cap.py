@@ -127,6 +127,16 @@ def test_a_script_that_changes_makeflags(project, make, flags):
     assert project.most_at_once() == CAP
 
 
+@pytest.mark.parametrize("make", MAKES)
+@pytest.mark.parametrize("flag", ["-j8", "-j"])
+def test_a_makefile_that_gives_itself_jobs(project, make, flag):
+    project.makefile(project.sources(4, NAP, "sub{}.cpp"), "work", name="sub.mk")
+    extra = f"MAKEFLAGS += {flag}\nall: sub\nsub:; $(MAKE) -f sub.mk\n"
+    project.makefile(project.sources(7, NAP), "work", extra)
+    project.run(*JOBSERVER, *WRAP, versioned(make))
+    assert (project.most_at_once(), len(project.starts())) == (CAP, 11)
+
+
 def test_the_users_makeflags_reach_make(project):
     project.write("Makefile", "all:; echo [$(GREETING)]\n")
     output = project.wrap("-q", "make", env={"MAKEFLAGS": r"s -- GREETING=good\ day"})

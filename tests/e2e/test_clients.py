@@ -40,6 +40,16 @@ def test_a_daemon_outlives_us_and_keeps_working(project):
     wait_until(lambda: not project.survivors(), "nothing is left")
 
 
+def test_a_make_with_its_own_pool_outlives_us(project):
+    sources = project.sources(6, "until go")
+    project.makefile(sources, "work", extra="MAKEFLAGS += -j3\n")
+    daemon = f"(make && touch done) >daemon.log 2>&1 & until test -s {project.log}; do :; done"
+    project.wrap("--cpus", 1, "sh", "-c", daemon)
+    project.write("go", "")
+    wait_until((project.root / "done").exists, "the daemon has built")
+    project.assert_built(sources)
+
+
 def test_garbage_on_the_socket_is_dropped(project):
     sources = project.sources(4, "until go")
     project.ninja_file(sources)

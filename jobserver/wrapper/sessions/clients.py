@@ -60,11 +60,15 @@ class ClientSession(Session):
         orders: list[str | int] = ["join", "set", "MAKEFLAGS", flags]
         if also:
             orders += ["set", also, f"-j {auth}"]
-        return [*orders, *self._spawner("tokens")] if self.spends_tokens else orders
+        if not self.spends_tokens:
+            return orders
+        return orders + self._spawner(
+            f"tokens fd={self._hello.pool[0]}" if self.is_make else "tokens"
+        )
 
     def _spawner(self, kind: str) -> list[str | int]:
         """With --keep-j, a make keeps a pool of its own and its jobs wait at the gate."""
-        self.spends_tokens = kind == "tokens"
+        self.spends_tokens = kind != "gates"
         return ["set", "JOBSERVER_SPAWNER", f"? {kind} {self.id}"]
 
     def _under_make_with_own_pool(self) -> bool:

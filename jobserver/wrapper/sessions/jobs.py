@@ -1,4 +1,4 @@
-"""A job of a ninja, which waits at the gate for its slot."""
+"""A job of a ninja, or of a make with its own pool, which waits at the gate for its slot."""
 
 import os
 from typing import TYPE_CHECKING
@@ -21,6 +21,9 @@ class JobSession(Session):
         self.ninja: NinjaSession | None = next(
             (ninja for ninja in build.ninjas if ninja.id == hello.spawner_id), None
         )
+        if make := build.sessions.get(hello.spawner_id):
+            make.spends_tokens = False  # its jobs come here only once it has a pool of its own
+        self._of_make = make is not None
         self.status: int | None = None
         command = (
             hello.argv[2] if hello.argv[1:2] == ["-c"] and hello.argv[2:] else " ".join(hello.argv)
@@ -60,7 +63,9 @@ class JobSession(Session):
         self.connection.send("interrupt")
 
     def dismiss(self, interrupted: bool) -> None:
-        if interrupted or self.node.state is State.WAITING:
+        if self._of_make and not interrupted:
+            super().dismiss(interrupted)  # its own -j still bounds a make that outlives us
+        elif interrupted or self.node.state is State.WAITING:
             self.interrupt()
 
     def on_exit(self, ending: Exit) -> None:
