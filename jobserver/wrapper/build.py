@@ -44,7 +44,7 @@ class Build:
         self.ended_ninjas: set[str] = set()
         self.tasks: dict[int, list[TaskSession]] = {}
         self.strays: dict[int, Stray] = {}
-        self.helpers = {launch.janitor.pid}  # pids of our own that have the pool open
+        self.helpers = {launch.janitor.pid}  # our own children, which are no part of the build
         self.remote_jobs = 0
         self.positions: dict[str, int] = {}  # of sources, in manifests that we reordered
         self._token_jobs: dict[str, Node] = {}

@@ -156,6 +156,10 @@ class Signals:
     def _new_witness() -> _Shell:
         return _Shell("ulimit -c 0; read -r _", "jobserver-witness", {}, own_group=False)
 
+    @property
+    def witness_pid(self) -> int:
+        return self._witness.pid
+
     def received(self) -> list[int]:
         with contextlib.suppress(BlockingIOError):
             return [number for number in os.read(self.fd, 256) if number != signal.SIGCHLD]

@@ -41,6 +41,7 @@ class Reordering:
         except (OSError, ValueError):
             done(False)
             return
+        build.helpers.add(self._process.pid)
         assert self._process.stdout
         self._pipe = self._process.stdout
         build.server.watch(self._pipe.fileno(), self._read)
@@ -65,5 +66,6 @@ class Reordering:
         assert self._process
         self._build.server.unwatch(self._pipe.fileno())
         self._pipe.close()
+        self._build.helpers.discard(self._process.pid)
         status, self._process = self._process.wait(), None
         return status

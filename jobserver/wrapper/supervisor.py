@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from jobserver import processes
 from jobserver.journal.files import Files
 from jobserver.journal.writer import Journal
 from jobserver.scheduler import State
@@ -91,6 +92,15 @@ class Supervisor:
                 self._strays.release()
         if self._status is None and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
             self._status = ended[1]
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def _reap_orphans(self) -> None:
+        """A container's first process inherits them, and each holds a pid until it is reaped."""
+        ours = {self._pid, self._signals.witness_pid, *self._build.helpers}
+        for pid in set(processes.children_of(1)) - ours:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
 
     def _suspend(self) -> None:
         """ninja's jobs are outside the terminal's process group, and would grow unwatched."""

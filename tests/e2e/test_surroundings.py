@@ -130,3 +130,15 @@ def test_few_descriptors(project, tool):
     project.run("sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *JOBSERVER, "--cpus", 48, tool)
     project.assert_built(sources)
     assert project.most_at_once() == 48
+
+
+def test_as_a_containers_first_process_it_reaps_orphans(project):
+    container = [need("unshare"), "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*container, "true"], capture_output=True).returncode:
+        unavailable("cannot make a pid namespace")
+    sources = project.sources(80, "")  # enough for ninja to start again on a derived manifest
+    project.ninja_file(sources)
+    script = "ninja; orphan=$(sleep 0 & echo $!); while kill -0 $orphan; do sleep 0.01; done"
+    project.run(*container, *JOBSERVER, "--cpus", 2, "sh", "-c", script)
+    project.assert_built(sources)
+    assert project.journal("ninja")[-1]["derived"]
