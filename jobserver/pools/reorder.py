@@ -10,12 +10,15 @@ the compiled files in their original order, or else one line on stderr.
 import argparse
 import gc
 import json
+import math
 import os
 import sys
 
 from jobserver.errors import JobserverError
 from jobserver.history import History
 from jobserver.manifest import Edge, Manifest, read_manifest, write_manifest
+from jobserver.manifest.dirty import dirty_edges, needed_edges
+from jobserver.manifest.syntax import BadSyntax
 from jobserver.messages import say
 from jobserver.pools import POOL_PREFIX
 from jobserver.pools.classes import LINK, C
@@ -56,6 +59,15 @@ def _is_short(job: Job) -> bool:
         return False
 
 
+def _would_repeat_a_step(manifest: Manifest, compiles: list[Job], resume_path: str) -> bool:
+    """A step that is always out of date, such as a custom target's, must still run only once."""
+    with open(resume_path) as file:
+        resume = json.load(file)
+    ran, compiled = set(resume["ran"]), {job.edge for job in compiles}
+    dirty = dirty_edges(manifest, needed_edges(manifest, resume["targets"]), began=math.inf)
+    return any(edge.command() in ran for edge in dirty if edge not in compiled)
+
+
 def _bound_heavy(manifest: Manifest, compiles: list[Job], most: int) -> dict[Edge, str]:
     """Keep jobs that will wait for memory from filling ninja's -j, and so shutting out the rest."""
     median = sorted(job.size for job in compiles)[len(compiles) // 2] if compiles else 0
@@ -75,6 +87,11 @@ def main(arguments: list[str]) -> int:
         "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
     )
     parser.add_argument("--if-useful", action="store_true", help="decline if all are short")
+    parser.add_argument(
+        "--resume",
+        metavar="FILE",
+        help='JSON of ninja\'s "targets", and the commands that it "ran"',
+    )
     options = parser.parse_args(arguments)
     gc.disable()  # nothing here becomes garbage, and looking for some takes a third of the time
     history = History.open(options.history, read_only=True)
@@ -85,8 +102,11 @@ def main(arguments: list[str]) -> int:
         if options.if_useful and not _is_useful(manifest, compiles):
             say("every compile is short, so ninja keeps its own order")
             return 1
+        if options.resume and _would_repeat_a_step(manifest, compiles, options.resume):
+            say("starting ninja again would repeat a step, so it keeps its own order and pools")
+            return 1
         reorder(manifest, jobs, options.output, options.most_heavy)
-    except (JobserverError, OSError, MemoryError) as error:
+    except (JobserverError, BadSyntax, OSError, MemoryError) as error:
         say(str(error) or "out of memory")
         return 2
     print(json.dumps({"sources": [job.path for job in compiles]}))

@@ -61,10 +61,10 @@ def survey(run: Recording, history: History, journals: Iterable[str], everything
 def _ninja_jobs(ninja: Fields, began: float, everything: bool) -> tuple[Counter[str], set[str]]:
     """The sources of the jobs that it runs, "" for those with none, and all its sources."""
     from jobserver.manifest import read_manifest
+    from jobserver.manifest.dirty import dirty_edges, needed_edges
     from jobserver.manifest.syntax import BadSyntax
     from jobserver.pools.classes import LINK
     from jobserver.pools.jobs import find_jobs
-    from jobserver.progress.dirty import dirty_edges, needed_edges
 
     try:
         manifest = read_manifest(ninja.get("manifest", "build.ninja"), ninja["folder"])

@@ -12,6 +12,10 @@ class NinjaOptions(NamedTuple):
     manifest: str  # -f
     others: list[str]  # every other word but -l
 
+    @property
+    def targets(self) -> list[str]:
+        return self.others[self.others.index("--") + 1 :] if "--" in self.others else []
+
     def arguments(self, jobs: int) -> list[str]:
         place = ["-C", self.folder] if self.folder else []
         return [f"-j{jobs}", f"-k{self.most_failures}", *place, "-f", self.manifest, *self.others]

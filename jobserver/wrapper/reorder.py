@@ -6,8 +6,10 @@ It runs in another process: a large manifest takes seconds and more memory than 
 import json
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from jobserver.subprocesses import module_command
+from jobserver.tokens.ninja_options import NinjaOptions
 from jobserver.wrapper.build import Build
 from jobserver.wrapper.recall import key_of
 
@@ -17,10 +19,15 @@ def has_static_pools(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, "CMakeFiles", "jobserver-pools"))
 
 
+class HeldNinja(NamedTuple):
+    folder: str
+    options: NinjaOptions
+    width: int
+    steps_run: list[str]  # commands
+
+
 class Reordering:
-    def __init__(
-        self, build: Build, folder: str, manifest: str, width: int, done: Callable[[bool], None]
-    ) -> None:
+    def __init__(self, build: Build, ninja: HeldNinja, done: Callable[[bool], None]) -> None:
         import subprocess
 
         self._build = build
@@ -28,12 +35,17 @@ class Reordering:
         self._output = b""
         self._process = None
         self.derived = os.path.join(build.folder, f"derived-{build.new_id()}.ninja")
+        manifest = os.path.join(ninja.folder, ninja.options.manifest)
         arguments = [manifest, self.derived, "--history", build.recall.history.path]
-        arguments += ["--most-heavy", str(max(build.cap, width // 2)), "--if-useful"]
+        arguments += ["--most-heavy", str(max(build.cap, ninja.width // 2)), "--if-useful"]
         try:
+            if ninja.steps_run:
+                arguments += ["--resume", f"{self.derived}.json"]
+                with open(arguments[-1], "w") as file:
+                    json.dump({"targets": ninja.options.targets, "ran": ninja.steps_run}, file)
             self._process = subprocess.Popen(
                 module_command("jobserver.pools.reorder", *arguments),
-                cwd=folder,
+                cwd=ninja.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=None if build.settings.verbosity > 0 else subprocess.DEVNULL,

@@ -1,15 +1,16 @@
 import itertools
 import sys
 
-from tests.manifest.ninja_judge import assert_nothing_to_do
-
 SOURCES = " ".join(f"f{number}.cpp" for number in range(6))
 LAUNCHER = 'echo + >> "$0.log"; sleep 0.3; echo - >> "$0.log"; exec "$@"\n'
 
 
 def test_static_pools_bind_a_bare_ninja_but_not_the_wrapper(project, tmp_path):
+    # ninja checks the glob and then makes the header, each time with no compile in sight.
     project.describe(
-        f"add_library(lib OBJECT {SOURCES})\njobserver_heavy(lib MEMORY 6G)\n"
+        "file(GLOB sources CONFIGURE_DEPENDS *.cpp)\n"
+        "add_custom_command(OUTPUT made.h COMMAND touch made.h)\n"
+        "add_library(lib OBJECT ${sources} made.h)\njobserver_heavy(lib MEMORY 6G)\n"
         'set_property(TARGET lib PROPERTY CXX_COMPILER_LAUNCHER sh "${CMAKE_SOURCE_DIR}/slow")\n',
         SOURCES,
     )
@@ -20,7 +21,7 @@ def test_static_pools_bind_a_bare_ninja_but_not_the_wrapper(project, tmp_path):
         project.make("--target", "clean")
         home = {"XDG_CACHE_HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
         project.run(*wrapper, project.cmake, "--build", project.build, "-j6", env=home)
-        assert_nothing_to_do(project.build)
+        assert "no work to do" in project.make()
         log = project.source / "slow.log"
         steps = [int(mark + "1") for mark in log.read_text().split()]
         log.unlink()

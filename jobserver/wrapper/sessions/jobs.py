@@ -25,7 +25,7 @@ class JobSession(Session):
             make.spends_tokens = False  # its jobs come here only once it has a pool of its own
         self._of_make = make is not None
         self.status: int | None = None
-        command = (
+        self.command = command = (
             hello.argv[2] if hello.argv[1:2] == ["-c"] and hello.argv[2:] else " ".join(hello.argv)
         )
         compiled = describe_command(command, hello.cwd)

@@ -11,7 +11,7 @@ from jobserver.scheduler import Node, State
 from jobserver.scheduler.pacing import look_ahead
 from jobserver.tokens.ninja_options import NinjaOptions, parse_ninja_arguments
 from jobserver.wrapper.build import Build
-from jobserver.wrapper.reorder import Reordering, has_static_pools
+from jobserver.wrapper.reorder import HeldNinja, Reordering, has_static_pools
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Session
 from jobserver.wrapper.sessions.jobs import JobSession, exit_code
@@ -20,6 +20,7 @@ from jobserver.wrapper.sessions.launchers import remote_slots
 POLL_SECONDS = 0.004
 _QUIET_SECONDS = 0.008
 _LONGEST_SURVEY = 2.0
+_MOST_SURVEYS = 8  # the first waves of jobs may only check the manifest, or generate headers
 _OLD_INTERRUPTED_STATUS = 2  # ninja before 1.13, which also exits 1 for any failure
 
 
@@ -38,12 +39,12 @@ class NinjaSession(Session):
         self._name = hello.argv[0]
         self._options = options
         self._folder = os.path.join(hello.cwd, options.folder)
-        self._manifest = os.path.join(self._folder, options.manifest)
         self._bounded = options.jobs == 1 or bool(build.settings.keep_j and options.jobs)
         self.width = options.jobs if self._bounded and options.jobs else self._look_ahead()
         self._jobs: set[JobSession] = set()
-        # While it starts its first jobs they are all held, so that we can choose among them.
-        self._surveyed_manifest: float | None = None
+        # While it starts its first compiles they are all held, so that we can choose among them.
+        self._surveys_left = _MOST_SURVEYS
+        self._steps_run: list[str] = []  # the commands that came before them
         self._survey_began: float | None = None
         self._last_arrival = 0.0
         self._reordering: Reordering | None = None
@@ -60,9 +61,7 @@ class NinjaSession(Session):
             exe=hello.exe,
             folder=self._folder,
             manifest=options.manifest,
-            targets=options.others[options.others.index("--") + 1 :]
-            if "--" in options.others
-            else [],
+            targets=options.targets,
             width=self.width,
         )
         self._launch(options.arguments(self.width))
@@ -90,8 +89,11 @@ class NinjaSession(Session):
         return 0 < self._options.most_failures <= self._failures
 
     def add(self, job: JobSession) -> None:
-        if not self._jobs and self._surveyed_manifest != (modified := _modified(self._manifest)):
-            self._surveyed_manifest, self._survey_began = modified, self.build.now
+        if self._surveys_left and not self._jobs:
+            self._surveys_left -= 1
+            self._survey_began = self.build.now
+        if job.node.source:
+            self._surveys_left = 0
         self._jobs.add(job)
         self._last_arrival = self.build.now
         job.node.held = self._survey_began is not None or self._stopping
@@ -102,6 +104,8 @@ class NinjaSession(Session):
         self._jobs.discard(job)
         if not began or self._dismissed_waiters:
             return
+        if self._surveys_left:
+            self._steps_run.append(job.command)
         self._unreported = [*filter(processes.exists, self._unreported), job.connection.pid]
         if job.status != 0 and not self._stopping:
             self._failures += 1
@@ -136,10 +140,10 @@ class NinjaSession(Session):
             return True
         compiles = any(job.node.source for job in self._jobs)
         # By now it has regenerated its manifest, and a build with nothing to do never gets here.
-        if not self._bounded and compiles and (full or has_static_pools(self._folder)):
-            self._reordering = Reordering(
-                self.build, self._folder, self._manifest, self.width, self._reordered
-            )
+        may_restart = compiles and not (self._bounded or self._failures)
+        if may_restart and (full or has_static_pools(self._folder)):
+            ninja = HeldNinja(self._folder, self._options, self.width, self._steps_run)
+            self._reordering = Reordering(self.build, ninja, self._reordered)
         else:
             self._release()
         return False
@@ -218,10 +222,3 @@ class NinjaSession(Session):
         for job in self._jobs:
             if job.node.state is State.WAITING:
                 job.interrupt()
-
-
-def _modified(path: str) -> float:
-    try:
-        return os.stat(path).st_mtime
-    except (OSError, ValueError):
-        return 0.0

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from jobserver.manifest import read_manifest
-from jobserver.progress.dirty import dirty_edges, needed_edges, read_deps
+from jobserver.manifest.dirty import dirty_edges, needed_edges, read_deps
 from tests.toolchain import versioned
 
 RULES = """builddir = logs
