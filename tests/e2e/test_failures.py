@@ -47,11 +47,11 @@ def test_a_nested_failure(project, ninja):
     ninja = versioned(ninja)
     sources = [project.write("a.cpp", "say the-real-error exit 1"), *project.sources(9, "to 0 0.1")]
     project.ninja_file(sources, name="inner.ninja")
-    outer = project.sources(9, "to 0 0.1", "outer{}.cpp")
+    outer = project.sources(60, "to 0 0.2", "outer{}.cpp")
     project.ninja_file(outer, extra=f"build inner: run\n  line = {ninja} -f inner.ninja\n")
     output = project.wrap("--cpus", 2, ninja, status=1)
     assert output.count("the-real-error") == 1
-    assert len(project.starts()) < 10
+    assert not set(sources) <= set(project.starts()) and not set(outer) <= set(project.starts())
 
 
 def test_a_failure_in_the_console_pool(project):
