@@ -40,7 +40,7 @@ def follow(running: "Future[Result]", earlier: list[str]) -> list[tuple[float, f
     while runs.recorded() == earlier:
         time.sleep(0.1)
     time.sleep(0.1)
-    forecasts = []
+    forecasts: list[tuple[float, float]] = []
     with (
         contextlib.closing(open_journal(runs.recorded()[0])) as reader,
         contextlib.closing(Follower(reader, history_path(None))) as follower,
@@ -48,7 +48,8 @@ def follow(running: "Future[Result]", earlier: list[str]) -> list[tuple[float, f
         while not running.done():
             follower.update()
             now = follower.tally.now
-            forecasts.append((now, now + (follower.forecast.estimate().seconds_left or 0)))
+            if (left := follower.forecast.estimate().seconds_left) or forecasts:
+                forecasts.append((now, now + (left or 0)))
             time.sleep(0.5)
     return forecasts
 
@@ -59,17 +60,21 @@ def main() -> None:
     )
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("machines", nargs="*", type=machine_of)
+    parser.add_argument("--cold", action="store_true", help="follow a first build instead")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="replay-") as scratch, ThreadPoolExecutor() as thread:
         os.environ.update(XDG_CACHE_HOME=scratch, XDG_STATE_HOME=scratch)
         bench = Bench(Path(scratch), options.workload, WORKLOADS[options.workload][1], seed=1)
-        build(bench)
+        if not options.cold:
+            build(bench)
         earlier = runs.recorded()
         forecasts = follow(thread.submit(build, bench), earlier)
         recording = Recording.load(runs.recorded()[0])
         seconds = recording.tally.now
-        errors = [end / seconds - 1 for when, end in forecasts if when >= seconds / 4]
-        print(f"the end, from a quarter of the way: {min(errors):+.0%} to {max(errors):+.0%}")
+        print(f"the first forecast came at {forecasts[0][0] / seconds:.0%} of the way")
+        for share, since in ((0, "the first"), (0.25, "a quarter of the way")):
+            errors = [end / seconds - 1 for when, end in forecasts if when >= seconds * share]
+            print(f"the end, from {since}: {min(errors):+.0%} to {max(errors):+.0%}")
         what_if = WhatIf(recording)
         for machine in options.machines:
             memory = round((machine.replayed_mib + TOOLS_MIB) * 2**20)

@@ -1,6 +1,7 @@
 """What the jobs to come will cost: their own history, or else that of files like them."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from jobserver.history import History
 from jobserver.journal.tally import area_under
+from jobserver.pools.classes import CXX, JobClass, class_of_source
 from jobserver.progress.backlog import Cost
 
 _COPY_TRIES = 5
@@ -47,24 +49,33 @@ def remembered_cost(history: History, source: str) -> Cost | None:
 
 def filled_in(sources: Sequence[str], known: Mapping[str, Cost]) -> list[Cost]:
     """A cost for each source: its own, or the mean of its closest kin."""
-    kin: dict[tuple[str, ...], list[Cost]] = defaultdict(list)
-    for source, cost in known.items():
-        for family in _families(source):
-            kin[family].append(cost)
+    kin: dict[tuple[JobClass, str | None], list[Cost]] = defaultdict(list)
+    for source in known.keys() - {""}:
+        for folder in (os.path.dirname(source), None):
+            kin[_class_of(source), folder].append(known[source])
     means = {family: mean_cost(costs) for family, costs in kin.items()}
-    nothing = Cost(0.0, 0.0, 0.0)
-    return [
-        known.get(source) or next((means[f] for f in _families(source) if f in means), nothing)
-        for source in sources
-    ]
+    classes = {kind: cost for (kind, folder), cost in means.items() if folder is None}
+
+    def guess(source: str) -> Cost:
+        if not (source and classes):
+            return Cost(0.0, 0.0, 0.0)
+        kind = _class_of(source)
+        return means.get((kind, os.path.dirname(source))) or _from_nearest_class(kind, classes)
+
+    return [known.get(source) or guess(source) for source in sources]
 
 
 def mean_cost(costs: Sequence[Cost]) -> Cost:
     return Cost(*(sum(column) / len(costs) for column in zip(*costs, strict=True)))
 
 
-def _families(source: str) -> list[tuple[str, ...]]:
-    if not source:
-        return []
-    suffix = os.path.splitext(source)[1]
-    return [(suffix, os.path.dirname(source)), (suffix,), ()]
+def _class_of(source: str) -> JobClass:
+    return class_of_source(source) or CXX
+
+
+def _from_nearest_class(kind: JobClass, classes: Mapping[JobClass, Cost]) -> Cost:
+    """Light files finish first, and taken as they are they would make hours look like minutes."""
+    nearest = min(classes, key=lambda other: abs(math.log(other.seconds / kind.seconds)))
+    longer, larger = kind.seconds / nearest.seconds, kind.peak_bytes / nearest.peak_bytes
+    seconds, area, span = classes[nearest]
+    return Cost(seconds * longer, area * longer * larger, span * longer)

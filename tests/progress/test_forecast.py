@@ -93,8 +93,15 @@ def test_a_backlog_hands_out_each_job_once():
 
 def test_an_unknown_file_costs_what_its_closest_kin_did():
     known = {"a/x.cu": Cost(9, 9, 9), "b/y.cu": Cost(3, 3, 3), "a/z.c": Cost(0, 0, 0)}
-    costs = filled_in(["a/new.cu", "c/new.cu", "new.rs", ""], known)
-    assert [cost.seconds for cost in costs] == [9, 6, 4, 0]
+    costs = filled_in(["a/new.cu", "c/new.cu", ""], known)
+    assert [cost.seconds for cost in costs] == [9, 6, 0]
+
+
+def test_light_files_that_finish_first_do_not_stand_for_heavy_ones():
+    sources = ["a/new.c", "a/new.cpp", "a/new.cu", "a/flash_fwd.cu"]
+    costs = filled_in(sources, {"a/done.c": Cost(1, 1, 1)})
+    assert [cost.seconds for cost in costs] == [1, 10, 30, 200]
+    assert [cost.area for cost in costs] == [1, 40, 180, 5200]
 
 
 def test_top_says_why_each_file_waits():
