@@ -49,12 +49,14 @@ def remembered_cost(history: History, source: str) -> Cost | None:
 
 def filled_in(sources: Sequence[str], known: Mapping[str, Cost]) -> list[Cost]:
     """A cost for each source: its own, or the mean of its closest kin."""
-    kin: dict[tuple[JobClass, str | None], list[Cost]] = defaultdict(list)
+    by_folder: dict[tuple[JobClass, str], list[Cost]] = defaultdict(list)
+    by_class: dict[JobClass, list[Cost]] = defaultdict(list)
     for source in known.keys() - {""}:
-        for folder in (os.path.dirname(source), None):
-            kin[_class_of(source), folder].append(known[source])
-    means = {family: mean_cost(costs) for family, costs in kin.items()}
-    classes = {kind: cost for (kind, folder), cost in means.items() if folder is None}
+        kind = _class_of(source)
+        by_folder[kind, os.path.dirname(source)].append(known[source])
+        by_class[kind].append(known[source])
+    means = {family: mean_cost(costs) for family, costs in by_folder.items()}
+    classes = {kind: mean_cost(costs) for kind, costs in by_class.items()}
 
     def guess(source: str) -> Cost:
         if not (source and classes):

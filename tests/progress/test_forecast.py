@@ -93,8 +93,8 @@ def test_a_backlog_hands_out_each_job_once():
 
 def test_an_unknown_file_costs_what_its_closest_kin_did():
     known = {"a/x.cu": Cost(9, 9, 9), "b/y.cu": Cost(3, 3, 3), "a/z.c": Cost(0, 0, 0)}
-    costs = filled_in(["a/new.cu", "c/new.cu", ""], known)
-    assert [cost.seconds for cost in costs] == [9, 6, 0]
+    costs = filled_in(["a/new.cu", "c/new.cu", "new.rs", ""], known)
+    assert [cost.seconds for cost in costs] == [9, 6, 2, 0]
 
 
 def test_light_files_that_finish_first_do_not_stand_for_heavy_ones():
