@@ -91,9 +91,9 @@ static void announce(struct process *self, const char *role) {
   /* With no wrapper a process runs as if there were no gate, since daemons outlive builds. But the
    * jobs of a ninja whose -j we raised would then all start at once. */
   int needs_wrapper = is_job && strstr(setting(SPAWNER), " widened ");
-  self->wrapper = connect_to_wrapper();
+  connect_to_wrapper(self);
   if (self->wrapper < 0) {
-    if (needs_wrapper && (errno == ENOENT || errno == ECONNREFUSED)) die_of(SIGINT);
+    if (needs_wrapper && errno == ECONNREFUSED) die_of(SIGINT);
     return;
   }
   self->packet.bytes = mmap(NULL, PACKET_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -101,7 +101,7 @@ static void announce(struct process *self, const char *role) {
     close(self->wrapper);
     return;
   }
-  if (is(role, "client")) open_pool(pool);
+  if (is(role, "client") && self->sees_folder) open_pool(pool);
   describe(self, role, pool);
   errno = 0;
   const char *verb = send_packet(self) ? receive(self) : NULL;

@@ -42,7 +42,8 @@ struct process {
   int argc;
   char **argv;
   char exe[PATH_MAX];
-  int wrapper; /* the connection */
+  int wrapper;     /* the connection */
+  int sees_folder; /* the run's folder is the wrapper's own, and so are the fifos in it */
   struct packet packet;
 };
 
@@ -73,7 +74,7 @@ enum linkage linkage_of(const char *program, int search_path);
 void *next_definition(const char *name);
 
 /* packet.c */
-int connect_to_wrapper(void);
+void connect_to_wrapper(struct process *self);
 int set_aside(int fd, int command);
 struct packet *begin(struct process *self, const char *verb);
 void put(struct packet *packet, const char *field);
@@ -105,6 +106,8 @@ struct inputs {
     long mark;
   } each[MOST_INPUTS];
 };
+struct stat;
+int look_at(int folder, const char *path, struct stat *status);
 void watch_inputs(struct inputs *inputs);
 void unwatch_inputs(struct inputs *inputs);
 int inputs_moved(const struct inputs *inputs);

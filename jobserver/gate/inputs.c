@@ -18,7 +18,7 @@ enum {
 };
 
 /* The C library's stat functions are symbols that glibc 2.17 lacks. */
-static int look_at(int folder, const char *path, struct stat *status) {
+int look_at(int folder, const char *path, struct stat *status) {
 #ifdef SYS_newfstatat
   return !syscall(SYS_newfstatat, folder, path, status, *path ? 0 : AT_EMPTY_PATH);
 #else

@@ -2,6 +2,7 @@
 #include "gate.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 /* Moves a descriptor out of the way, also of a stdin or stdout that the program finds closed. */
@@ -13,32 +14,40 @@ int set_aside(int fd, int command) {
   return moved;
 }
 
+/* Anyone can listen on an abstract name, and on the socket's path once the build has ended.
+ * These are system calls because fakeroot replaces the C library's. */
+static int peer_is_our_user(int fd, const char *path, int is_abstract) {
+  struct ucred peer;
+  struct stat file;
+  socklen_t size = sizeof peer;
+  uid_t user = (uid_t)syscall(SYS_geteuid);
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size)) return 0;
+  if (peer.pid != getpid()) return peer.uid == user;
+  /* gVisor has described us instead of the peer. Only a file has an owner to go by. */
+  return !is_abstract && look_at(AT_FDCWD, path, &file) && file.st_uid == user;
+}
+
 static int connect_to(const char *path, int is_abstract) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   if (strlen(path) + 2 > sizeof address.sun_path) return -1;
   strcpy(address.sun_path + is_abstract, path);
   socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path) + 1);
-  int fd = set_aside(socket(AF_UNIX, SOCK_SEQPACKET, 0), F_DUPFD_CLOEXEC);
-  while (fd >= 0 && connect(fd, (struct sockaddr *)&address, size) < 0) {
-    if (errno == EINTR) continue;
-    close(fd);
-    return -1;
-  }
-  return fd;
+  int fd = set_aside(socket(AF_UNIX, SOCK_SEQPACKET, 0), F_DUPFD_CLOEXEC), failed;
+  if (fd < 0) return -1;
+  do failed = connect(fd, (struct sockaddr *)&address, size);
+  while (failed && errno == EINTR);
+  if (!failed && peer_is_our_user(fd, path, is_abstract)) return fd;
+  close(fd);
+  errno = ECONNREFUSED;
+  return -1;
 }
 
-/* A step may have deleted the socket's file, or a sandbox may hide it. So the wrapper also listens
- * on the same name in the abstract namespace. Anyone can listen there, so we check who it is. */
-int connect_to_wrapper(void) {
-  int fd = connect_to(setting(SOCKET), 0);
-  if (fd >= 0 || errno != ENOENT || (fd = connect_to(setting(SOCKET), 1)) < 0) return fd;
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  /* Not geteuid(), which fakeroot replaces. */
-  if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == (uid_t)syscall(SYS_geteuid)) return fd;
-  close(fd);
-  errno = EACCES;
-  return -1;
+/* A step may have deleted the run's folder, or a sandbox may hide it. So the wrapper also listens
+ * on the same name in the abstract namespace. */
+void connect_to_wrapper(struct process *self) {
+  self->wrapper = connect_to(setting(SOCKET), 0);
+  self->sees_folder = self->wrapper >= 0;
+  if (!self->sees_folder) self->wrapper = connect_to(setting(SOCKET), 1);
 }
 
 void put(struct packet *packet, const char *field) {
@@ -59,6 +68,7 @@ void put_number(struct packet *packet, long value) {
 
 struct packet *begin(struct process *self, const char *verb) {
   self->packet.length = 0;
+  put_number(&self->packet, getpid());
   put(&self->packet, verb);
   return &self->packet;
 }

@@ -1,11 +1,13 @@
 """The packets between the gate and the wrapper. Each is a list of fields that end in a NUL.
 
+A packet to the wrapper may begin with its sender's pid, for a kernel that does not tell us.
+
 From a process, on a new connection:
     job | client | program   JOB SPAWNER MAKEFLAGS GNUMAKEFLAGS READ_FD WRITE_FD CWD EXE EXECUTED
                              ARGV...
     task                     JOB BYTES                     (the Python API)
 From its stub, later:
-    started                  HOLDS_STDOUT                  (sent by the child, to prove its pid)
+    started                  HOLDS_STDOUT                  (sent by the child, which gives its pid)
     unrepeatable                                           (it has consumed an input for good)
     exited                   WAIT_STATUS MAX_RSS_KIB CPU_MS INTERRUPTED_BY STDERR_TAIL
 

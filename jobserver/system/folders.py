@@ -5,6 +5,15 @@ import os
 import stat
 
 
+def real_user() -> int:
+    """Our effective user as the kernel has it. Inside fakeroot, `os.geteuid` says root."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"Uid:"):
+                return int(line.split()[2])
+    return os.geteuid()
+
+
 def cache_folder() -> str:
     return _xdg("XDG_CACHE_HOME", ".cache")
 
@@ -29,7 +38,7 @@ def _xdg(variable: str, default: str) -> str:
 
 def own_temporary_folders() -> list[str]:
     """Places that this user's runs share, best first. Pass one to `make_private` before use."""
-    return [f"{root}/jobserver-{os.geteuid()}" for root in temporary_roots()]
+    return [f"{root}/jobserver-{real_user()}" for root in temporary_roots()]
 
 
 def temporary_roots() -> list[str]:
@@ -42,6 +51,8 @@ def make_private(folder: str) -> str:
     """Make `folder` if need be. Raises OSError unless only this user can write to it."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     found = os.lstat(folder)
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+    # Inside fakeroot every file seems to be ours, but `access` is not fooled.
+    is_ours = found.st_uid == os.geteuid() and os.access(folder, os.W_OK)
+    if not stat.S_ISDIR(found.st_mode) or not is_ours or found.st_mode & 0o022:
         raise PermissionError(0, "others can write to it", folder)
     return folder

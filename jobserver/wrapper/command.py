@@ -14,6 +14,7 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_SIGNALS = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP)
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _WITNESS_SECONDS = 0.05
+_WITNESS_WAS_HIT = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
 _OOM_HANDICAP = 300  # thousandths of the limit: more than the wrapper ever holds
 
 # The janitor's script. Its input is the command's pid, then lines of paused pids.
@@ -193,6 +194,15 @@ class Signals:
         return self._witness.pid
 
     def received(self) -> list[int]:
+        numbers = self._read()
+        if not numbers and os.waitid(os.P_PID, self._witness.pid, _WITNESS_WAS_HIT):
+            # Either something hit the witness alone, or our own copy is still on its way.
+            time.sleep(_WITNESS_SECONDS)
+            if not (numbers := self._read()):
+                self._replace_witness()
+        return numbers
+
+    def _read(self) -> list[int]:
         with contextlib.suppress(BlockingIOError):
             return [number for number in os.read(self.fd, 256) if number != signal.SIGCHLD]
         return []
@@ -200,18 +210,21 @@ class Signals:
     def pass_on(self, number: int, pid: int) -> bool:
         """Returns whether the whole process group had the signal."""
         deadline = time.monotonic() + _WITNESS_SECONDS
-        flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
         while (
-            not (seen := os.waitid(os.P_PID, self._witness.pid, flags))
+            not (seen := os.waitid(os.P_PID, self._witness.pid, _WITNESS_WAS_HIT))
             and time.monotonic() < deadline
         ):
             time.sleep(0.002)
+        went_to_group = seen is not None and seen.si_status % 128 == number
         if seen:
-            self._witness.end()
-            self._witness = self._new_witness()
-        else:
+            self._replace_witness()
+        if not went_to_group:
             os.kill(pid, number)
-        return bool(seen)
+        return went_to_group
+
+    def _replace_witness(self) -> None:
+        self._witness.end()
+        self._witness = self._new_witness()
 
     @staticmethod
     def suspend() -> None:

@@ -12,7 +12,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
-from jobserver.gate.protocol import MAX_PACKET, ProtocolError, decode, encode
+from jobserver.gate.protocol import MAX_PACKET, ProtocolError, decode, encode, parse_number
+from jobserver.system.folders import real_user
 
 _CREDENTIALS = struct.Struct("iII")
 _MOST_QUEUED_ROUNDS = 64
@@ -55,6 +56,7 @@ class Server:
         self.connections: dict[int, Connection] = {}
         self.pids: Counter[int] = Counter()  # of the connections
         self.capacity = 0
+        self._user = real_user()
         self._has_news = False
         self._greet: Greeter = lambda *_: None
         self._on_fault: Callable[[Exception], None] = lambda _: None
@@ -137,9 +139,9 @@ class Server:
             accepted, _ = listener.accept()
         except OSError:
             return
-        peer = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        pid, uid, _ = _CREDENTIALS.unpack(peer)
-        if uid != os.geteuid():
+        pid, uid = _peer_of(accepted)
+        # With no word from the kernel, only the private folder shows that it is our user.
+        if uid != self._user or not (pid or listener.getsockname() == self.path):
             accepted.close()
             return
         if len(self.connections) >= self.capacity:
@@ -172,12 +174,18 @@ class Server:
             return self.drop(connection)
         fields = decode(bytes(self._buffer[:size]))
         try:
+            # The kernel's figure is better, since a sandbox numbers its processes differently.
+            stated = parse_number(fields.pop(0)) if fields[0].isdigit() and fields[1:] else 0
+            senders = (data for _, kind, data in extra if kind == socket.SCM_CREDENTIALS)
+            sender = next((_CREDENTIALS.unpack(data)[0] for data in senders), stated)
+            if not connection.pid:
+                self._forget_pid(connection)
+                connection.pid = sender
+                self.pids[sender] += 1
             if connection.listener:
-                senders = (data for _, kind, data in extra if kind == socket.SCM_CREDENTIALS)
-                sender = next((_CREDENTIALS.unpack(data)[0] for data in senders), 0)
                 self._has_news |= connection.listener.on_message(fields, sender)
                 return
-            if len(self.connections) > self.capacity:
+            if len(self.connections) > self.capacity or not connection.pid:
                 connection.send("leave")  # unwatched is better than never
             else:
                 self._greet(connection, fields, size)
@@ -190,13 +198,16 @@ class Server:
     def drop(self, connection: Connection) -> None:
         if not self.connections.pop(connection.socket.fileno(), None):
             return
-        self.pids[connection.pid] -= 1
-        if not self.pids[connection.pid]:
-            del self.pids[connection.pid]
+        self._forget_pid(connection)
         self._poll.unregister(connection.socket)
         connection.socket.close()
         if connection.listener:
             self._has_news |= connection.listener.on_close()
+
+    def _forget_pid(self, connection: Connection) -> None:
+        self.pids[connection.pid] -= 1
+        if not self.pids[connection.pid]:
+            del self.pids[connection.pid]
 
     def close(self) -> None:
         for listener in self._listeners.values():
@@ -215,10 +226,17 @@ def _listen(address: str) -> socket.socket:
     return listener
 
 
+def _peer_of(connected: socket.socket) -> tuple[int, int]:
+    """Its pid and user. The pid is 0 under gVisor, which describes the caller instead."""
+    peer = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    pid, uid, _ = _CREDENTIALS.unpack(peer)
+    return (0 if pid == os.getpid() else pid), uid
+
+
 def is_listening(path: str) -> bool:
-    """Whether a wrapper is behind the socket. A daemon's environment may name one long gone."""
+    """Whether our user's wrapper is behind the socket. A daemon may name one long gone."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
         try:
-            return bool(path) and probe.connect_ex(path) == 0
+            return bool(path) and not probe.connect_ex(path) and _peer_of(probe)[1] == real_user()
         except OSError:
             return False

@@ -1,39 +1,15 @@
 """Other users, odd folders and low limits: it works, or degrades with one line."""
 
-import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-import psutil
 import pytest
 
-import jobserver
 from tests.e2e.harness import JOBSERVER, Project, wait_until
 from tests.toolchain import need, unavailable
-from tools.standin import build_toolchain
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 AS_NOBODY = ["/usr/bin/python3", "-B", "-m", "jobserver"]
-
-
-@pytest.fixture
-def public():
-    """A project, with a copy of the package, where another user can reach it."""
-    if os.geteuid():
-        unavailable("only root can act as another user")
-    need(AS_NOBODY[0])
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        root = Path(folder)
-        root.chmod(0o777)
-        for package in (jobserver, psutil):
-            shutil.copytree(package.__path__[0], root / "site" / package.__name__)
-        made = Project(root, build_toolchain(root / "bin"))
-        made.env |= {"PYTHONPATH": str(root / "site"), "PATH": os.defpath, "TMPDIR": folder}
-        made.env |= {"HOME": f"{folder}/no/home", "XDG_CACHE_HOME": "", "XDG_STATE_HOME": ""}
-        yield made
-        made.end_processes()
 
 
 def build_with_a_restart(project, *command, pattern="f{}.cpp", **options):
