@@ -2,6 +2,7 @@
 
 import os
 import sys
+from glob import glob
 
 from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -12,19 +13,20 @@ FLAGS = [
     *("-O2", "-std=gnu11", "-g0", "-fvisibility=hidden", "-fno-stack-protector"),
     *("-U_FORTIFY_SOURCE", "-U_FILE_OFFSET_BITS", "-U_TIME_BITS"),
 ]
-GATE_PARTS = ("gate", "attach", "elf", "inputs", "isolate", "packet", "proc", "settings", "stub")
+AUDIT_SOURCE = "jobserver/gate/audit.c"
+HEADERS = sorted(glob("jobserver/gate/*.h"))
 GATE = Extension(
     "jobserver.gate.libjobserver-gate",
-    [f"jobserver/gate/{part}.c" for part in GATE_PARTS],
-    depends=["jobserver/gate/gate.h", "jobserver/gate/environment.h"],
+    sorted(set(glob("jobserver/gate/*.c")) - {AUDIT_SOURCE}),
+    depends=HEADERS,
     extra_compile_args=FLAGS,
     # With no C compiler the package still installs, and runs without the gate.
     optional=True,
 )
 AUDIT = Extension(
     "jobserver.gate.libjobserver-audit",
-    ["jobserver/gate/audit.c"],
-    depends=["jobserver/gate/environment.h"],
+    [AUDIT_SOURCE],
+    depends=HEADERS,
     extra_compile_args=[*FLAGS, "-ffreestanding", "-fno-sanitize=all"],
     extra_link_args=["-nostdlib", "-fno-sanitize=all", "-Wl,--no-undefined"],
     optional=True,

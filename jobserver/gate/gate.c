@@ -134,11 +134,16 @@ static int has_left_pool(const char *spawner) {
 }
 
 /* JOBSERVER_SPAWNER is "PID gates ID" or "PID widened ID" where that process's children must wait
- * for a slot, and "PID tokens [fd=POOL] ID" where it has already taken a token for each. */
+ * for a slot, and "PID tokens [fd=POOL | plain] ID" where it has already taken a token for each.
+ * A plain make needs none, since it runs one job at a time, unless its makefile has added a -j. */
 static int is_job_that_waits(void) {
   const char *spawner = setting(SPAWNER), *id = strrchr(spawner, ' ');
   if (!id || number(spawner) != getppid()) return 0;
   if (!strstr(spawner, " tokens ") || has_left_pool(spawner)) return 1;
+  if (strstr(spawner, " plain ") && !has_offer()) {
+    if (makeflags_ask_for_jobs()) return 1;
+    make_offer();
+  }
   char job[96];
   snprintf(job, sizeof job, "%s.%ld", id + 1, (long)getpid());
   set_variable(VARIABLE_NAMES[JOB], job);
@@ -151,11 +156,14 @@ __attribute__((constructor)) static void gate(int argc, char **argv) {
   find_real_functions();
   if (!gnu_get_libc_version) self.argv = find_arguments(&self.argc);
   if (environ && load_settings() && readlink("/proc/self/exe", self.exe, sizeof self.exe - 1) > 0) {
-    if (!is_asked_to_leave(&self)) keep_attached();
+    int leaves = is_asked_to_leave(&self), is_client = is_listed(&self, CLIENTS);
+    if (!leaves) keep_attached();
     /* A ninja that its stub started with new arguments has already been announced. */
     int is_announced = number(setting(SPAWNER)) == getpid();
     if (is_job_that_waits()) announce(&self, "job");
-    if (is_listed(&self, CLIENTS)) announce(&self, "client");
+    /* Clients complain of a pool that they cannot open, as after `su` or when the build is over. */
+    if (leaves || is_client || (has_offer() && access(setting(FIFO), R_OK))) withdraw_offer();
+    if (is_client) announce(&self, "client");
     else if (!is_announced && is_listed(&self, PROGRAMS)) announce(&self, "program");
   }
   errno = errno_before;

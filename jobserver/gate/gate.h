@@ -73,6 +73,12 @@ enum linkage { ORDINARY, STATIC, SANITIZED, FOREIGN };
 enum linkage linkage_of(const char *program, int search_path);
 void *next_definition(const char *name);
 
+/* offer.c */
+int has_offer(void);
+void withdraw_offer(void);
+void make_offer(void);
+int makeflags_ask_for_jobs(void);
+
 /* packet.c */
 void connect_to_wrapper(struct process *self);
 int set_aside(int fd, int command);

@@ -56,7 +56,7 @@ class Audit:
             return False
         if min(descriptors) < FIRST_QUIET_FD:
             return True
-        # Every process of the build has inherited the fifo. A client has work in parallel to show
+        # Many processes only inherit the fifo. A client has work in parallel to show
         # for its tokens; only a script may sit on one.
         children = len(children_of(pid))
         if children > 1 or len(threads_of(pid)) > 1:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
-from jobserver.make.makeflags import parse_makeflags
+from jobserver.make.makeflags import parse_makeflags, unescape
 from jobserver.messages import printable
 
 _POOL_OWNERS = ("make", "gmake", "cargo")
@@ -41,10 +41,8 @@ def find_addresses(environment: Mapping[str, str]) -> list[Address]:
     addresses = []
     for variable in ("CARGO_MAKEFLAGS", "MAKEFLAGS"):
         flags = parse_makeflags(environment.get(variable, ""))
-        for escaped in reversed(flags.auths):
-            # make puts a backslash before each blank in a path.
-            auth = re.sub(r"\\(.)", r"\1", escaped, flags=re.DOTALL)
-            addresses.append(Address(variable, auth, flags.jobs or None))
+        for auth in reversed(flags.auths):
+            addresses.append(Address(variable, unescape(auth), flags.jobs or None))
     # A cargo that joined a make's pool passes it on without the count.
     counts = {address.auth: address.jobs for address in addresses if address.jobs}
     return [address._replace(jobs=counts.get(address.auth)) for address in addresses]

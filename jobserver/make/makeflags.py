@@ -22,7 +22,6 @@ class MakeOptions(NamedTuple):
     jobs: int | None  # the last -j
     auths: list[str]  # the values of --jobserver-auth
     reads_stdin: bool  # -f -
-    goals: int  # how many
     stripped: list[str]  # the same words, with FILLER for every -j, -l and --jobserver-auth
 
 
@@ -32,16 +31,15 @@ class MakeFlags(NamedTuple):
     flags: list[str]  # without -j, -l and --jobserver-auth
     variables: list[str]
 
-    def text(self, *added: str, last: str = "") -> str:
-        variables = [*self.variables, last] if last else self.variables
-        return " ".join([*self.flags, *added, *(["--", *variables] if variables else [])])
+    def text(self, *added: str) -> str:
+        return " ".join([*self.flags, *added, *(["--", *self.variables] if self.variables else [])])
 
 
 def parse_arguments(words: Sequence[str]) -> MakeOptions:
     """`words` is the command line after the program's name."""
     stripped = list(words)
     jobs, auths, reads_stdin = None, [], False
-    index = goals = 0
+    index = 0
     while index < len(words) and words[index] != "--":
         word, following = words[index], words[index + 1] if index + 1 < len(words) else ""
         option, value, kept = _split_option(word)
@@ -61,14 +59,8 @@ def parse_arguments(words: Sequence[str]) -> MakeOptions:
             stripped[index] = kept or FILLER
             if takes_next and index + 1 < len(words):
                 stripped[index + 1] = FILLER
-        goals += _is_goal(word)
         index += 1 + takes_next
-    goals += sum(map(_is_goal, words[index:]))
-    return MakeOptions(jobs, auths, reads_stdin, goals, stripped)
-
-
-def _is_goal(word: str) -> bool:
-    return not word.startswith("-") and "=" not in word
+    return MakeOptions(jobs, auths, reads_stdin, stripped)
 
 
 def _is_count(text: str) -> bool:
@@ -112,14 +104,21 @@ def parse_makeflags(text: str) -> MakeFlags:
     return MakeFlags(options.jobs, options.auths, flags, variables)
 
 
-def offer_both_forms(given: MakeFlags, jobs: int, read_fd: int, write_fd: int, fifo: str) -> str:
-    """The one value that every client accepts.
+def with_offer(text: str, fifo: str, *flags: str) -> str:
+    """MAKEFLAGS with more flags, and with our pool on offer.
 
-    make before 4.4 dies of the fifo form, but takes a word after "--" for a variable. ninja and
-    other readers of the fifo form take the last --jobserver-auth wherever it stands.
+    make takes a word after "--" for a variable, and stays serial. Readers of the fifo form, such
+    as ninja, take the last --jobserver-auth wherever it stands.
     """
-    descriptors = f"--jobserver-auth={read_fd},{write_fd}"
-    return given.text(*jobs_flag(jobs), descriptors, last=f"--jobserver-auth=fifo:{fifo}")
+    words = _WORD.findall(text)
+    end = words.index("--") if "--" in words else len(words)
+    offer = f"--jobserver-auth=fifo:{fifo}"
+    return " ".join([*words[:end], *flags, "--", *words[end + 1 :], offer])
+
+
+def unescape(word: str) -> str:
+    """make puts a backslash before each blank."""
+    return re.sub(r"\\(.)", r"\1", word, flags=re.DOTALL)
 
 
 def jobs_flag(jobs: int) -> list[str]:

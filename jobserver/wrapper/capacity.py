@@ -28,13 +28,13 @@ class Capacity:
     """Whatever may block is asked here, before any compiler has been admitted."""
 
     def __init__(self, launch: Launch) -> None:
+        self.pool = launch.pool
         self.has_outer_pool = isinstance(launch.pool, OuterPool)
         self._follows_quota = not (launch.settings.cpus.fixed or self.has_outer_pool)
         self.real_cpus = len(os.sched_getaffinity(0))
         self.free_pids = math.inf if (pids := free_pids()) is None else pids
         self.most_jobs = max(1, self.free_pids / _PROCESSES_PER_JOB)
         self.cap = int(min(launch.settings.cpus.count, self.most_jobs))  # jobs that may run at once
-        self.typed_jobs = launch.typed_jobs  # the -j in the user's own MAKEFLAGS, or 1
         self.cluster, self.sccache_needs_audit = launch.cluster, launch.sccache_needs_audit
         self.remote_compiles: dict[int, Followed] = {}  # by pid
 

@@ -2,13 +2,11 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.history import History
 from jobserver.costs.records import FileCost
-from jobserver.make.makeflags import MakeFlags, parse_arguments
-from jobserver.toolchains.programs import MAKES, named
 
 _MOST_FILES = 256
 # With no history: a large C++ file or an ordinary CUDA one.
@@ -47,12 +45,14 @@ def _count_that_fits(costs: list[FileCost], cpus: int, memory: int) -> int:
     return len(heaviest)
 
 
-def with_limits(given: MakeFlags, command: Sequence[str], cpus: int) -> MakeFlags:
-    """A make that leaves the pool for its own -j still obeys -l. `make clean all` gets no pool."""
-    if named(MAKES, command[0]) and given.jobs is None and not given.auths:
-        options = parse_arguments(command[1:])
-        if options.goals > 1 and options.jobs is None:
-            return given._replace(jobs=1)
+def load_limit(cpus: int) -> str:
+    """A make that has its own -j still obeys -l."""
     # The load is the whole host's, so a limit of `cpus` would idle a container on a busy machine.
-    limit = cpus + math.ceil(os.getloadavg()[0])
-    return given._replace(flags=[*given.flags, f"-l{limit}"])
+    return f"-l{cpus + math.ceil(os.getloadavg()[0])}"
+
+
+def builds_with_ninja(command: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Only then may CMake be given a job count: it would turn a plain make into `make -j`."""
+    if "--build" in command[:-1]:
+        return os.path.exists(os.path.join(command[command.index("--build") + 1], "build.ninja"))
+    return environment.get("CMAKE_GENERATOR", "").startswith("Ninja")

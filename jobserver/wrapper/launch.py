@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import math
 import os
 import signal
 import time
 from typing import TYPE_CHECKING
 
 from jobserver.gate.library import GateUnavailableError, Libraries, install
-from jobserver.make.makeflags import offer_both_forms, parse_makeflags
+from jobserver.make.makeflags import parse_makeflags, with_offer
 from jobserver.make.outer import join_outer_pool
 from jobserver.make.pool import OuterPool, OwnPool, Pool
 from jobserver.messages import say
@@ -36,7 +35,6 @@ class Launch:
         self.began, self.began_on_clock = time.monotonic(), time.time()
         self._cleanup = cleanup
         self._variables = environment.inherited()
-        self._makeflags = parse_makeflags(self._variables.get("MAKEFLAGS", ""))
         # First, or descriptors of our own could take the numbers that MAKEFLAGS names.
         outer_pool = join_outer_pool(self._variables)
         self.signals = command.Signals()
@@ -61,8 +59,6 @@ class Launch:
         self.memory_bytes, self.memory_source = self._memory_at_start()
         self._libraries, self._why_no_gate = self._find_gate()
         self.gate = self._libraries.gate  # empty if we run without it
-        jobs = self._makeflags.jobs
-        self.typed_jobs = (jobs or math.inf) if jobs is not None or outer_pool else 1
         self.jobs = settings.cpus.count  # without the gate, a count that fits the memory
         # What a server starts is its clients' code, which must not get hold of the pool.
         self._is_server = any(os.path.basename(word) == "sccache-dist" for word in settings.command)
@@ -95,7 +91,8 @@ class Launch:
         else:
             self._limit_without_gate()
         adopt_orphans()
-        descriptors = [] if self._is_server else self.pool.open_for_command()
+        # The gate opens the pool for each client, so no other program need hold it.
+        descriptors = [] if self.gate or self._is_server else self.pool.open_for_command()
         variables |= self._pool_variables(descriptors)
         if not settings.pool:  # where the other members may have the slots
             self.pool.settle(self.jobs, load=1, most_lent=0)
@@ -153,9 +150,9 @@ class Launch:
 
         cpus = self.settings.cpus.count
         self.jobs, max_jobs, basis = gateless.safe_counts(self.history, cpus, self.memory_bytes)
-        self._makeflags = gateless.with_limits(self._makeflags, self.settings.command, cpus)
         variables = self._variables
-        variables.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(self.jobs))
+        if gateless.builds_with_ninja(self.settings.command, variables):
+            variables.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(self.jobs))
         variables.setdefault("MAX_JOBS", str(max_jobs))
         variables |= environment.job_counts(variables, self.jobs, keep_j=True)
         if self.settings.verbosity >= 0:
@@ -166,7 +163,7 @@ class Launch:
             )
 
     def _pool_variables(self, descriptors: list[int]) -> dict[str, str]:
-        given, settings = self._makeflags, self.settings
+        settings = self.settings
         variables = {
             "JOBSERVER_SOCKET": self.server.path,
             "JOBSERVER_FIFO": self.pool.path,
@@ -178,11 +175,18 @@ class Launch:
         }
         if settings.memory.cap_bytes:
             variables["JOBSERVER_BUDGET"] = str(settings.memory.cap_bytes)
-        if descriptors and not (settings.keep_j or (given.jobs == 1 and not given.auths)):
-            read_fd, write_fd = descriptors
-            variables["MAKEFLAGS"] = offer_both_forms(
-                given, self.jobs, read_fd, write_fd, self.pool.path
-            )
+        text = self._variables.get("MAKEFLAGS", "")
+        given = parse_makeflags(text)
+        if self._is_server or settings.keep_j or (given.jobs == 1 and not given.auths):
+            return variables
+        flags = []
+        if descriptors:
+            from jobserver.wrapper.gateless import load_limit
+
+            auth = "--jobserver-auth={},{}".format(*descriptors)
             # Or cargo would hand the fifo form alone to a make that dies of it.
-            variables["CARGO_MAKEFLAGS"] = f"-j --jobserver-auth={read_fd},{write_fd}"
-        return variables
+            variables["CARGO_MAKEFLAGS"] = f"-j {auth}"
+            flags = [load_limit(settings.cpus.count)]
+            if given.jobs is not None and not given.auths:
+                flags += [f"-j{self.jobs}", auth]
+        return variables | {"MAKEFLAGS": with_offer(text, self.pool.path, *flags)}

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from jobserver.gate.protocol import MAX_PACKET, ProtocolError, decode, encode, parse_number
+from jobserver.messages import say
 from jobserver.system.folders import real_user
 
 _CREDENTIALS = struct.Struct("iII")
@@ -74,6 +75,8 @@ class Server:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
             soft = hard
         self.capacity = soft - _SPARE_DESCRIPTORS
+        if self.capacity <= 0:
+            say(f"warning: `ulimit -n` is {soft}, too low to hold the build to the limits")
         self._greet, self._on_fault = greet, on_fault
         for fd, listener in self._listeners.items():
             self.watch(fd, functools.partial(self._accept, listener))

@@ -19,7 +19,7 @@ def first_on_path(*programs):
 
 
 @pytest.mark.parametrize("make", MAKES)
-@pytest.mark.parametrize("flags", [[], ["-j"], ["-sj16", "-l", "1"], ["--jobs=2"]], ids=str)
+@pytest.mark.parametrize("flags", [["-j"], ["-sj16", "-l", "1"], ["--jobs=2"]], ids=str)
 def test_make_across_a_python_step(project, make, flags):
     project.makefile(project.sources(7, NAP), "work")
     project.wrap(*WRAP, *through_python(versioned(make), *flags))
@@ -67,7 +67,7 @@ def test_recursive_make_and_ninja_under_make(project, make):
     project.write(
         "Makefile", f"all: a b c\na:; $(MAKE) -f a.mk\nb:; {make} -j9 -f b.mk\nc:; ninja\n"
     )
-    project.wrap(*WRAP, make)
+    project.wrap(*WRAP, make, "-j2")
     assert (project.most_at_once(), len(project.starts())) == (CAP, 12)
 
 
@@ -91,7 +91,7 @@ def test_each_architecture_of_nvcc_takes_a_slot(project, tool, files):
     sources = project.sources(files, NAP, "k{}.cu")
     project.ninja_file(sources, "nvcc --threads 4")
     project.makefile(sources, "nvcc --threads 4")
-    project.wrap(*WRAP, tool)
+    project.wrap(*WRAP, tool, "-j2")
     assert project.most_at_once() == CAP
 
 
@@ -120,7 +120,7 @@ def test_keep_j_is_an_upper_bound(project, tool, jobs, expected):
 
 
 @pytest.mark.parametrize("make", MAKES)
-@pytest.mark.parametrize("flags", ['"$MAKEFLAGS -k"', "-j8"])
+@pytest.mark.parametrize("flags", ['"$MAKEFLAGS -k -j2"', "-j8"])
 def test_a_script_that_changes_makeflags(project, make, flags):
     project.makefile(project.sources(7, NAP), "work")
     project.wrap(*WRAP, "sh", "-c", f"MAKEFLAGS={flags} {versioned(make)}")
@@ -212,14 +212,13 @@ def test_joins_an_outer_jobserver(project):
     assert output.count("of memory (") == 1
 
 
-@pytest.mark.parametrize("form", ["fifo", "descriptors"])
-def test_a_client_that_we_do_not_know_gets_the_cap_less_one(project, form):
-    opened = {
-        "fifo": "os.open(flags.split('fifo:')[1], os.O_RDONLY)",
-        "descriptors": "int(flags.split('auth=')[1].split(',')[0])",
-    }
-    client = f"import os; flags = os.environ['MAKEFLAGS']; print(len(os.read({opened[form]}, 99)))"
-    assert project.wrap("-q", "--cpus", 5, sys.executable, "-c", client) == "4\n"
+@pytest.mark.parametrize("parent", ["sh", *MAKES])
+def test_a_client_that_we_do_not_know_gets_the_cap_less_one(project, parent):
+    pool = "os.open(os.environ['MAKEFLAGS'].split('fifo:')[1], os.O_RDONLY)"
+    project.write("client.py", f"import os; print(len(os.read({pool}, 99)))")
+    project.write("Makefile", f"all:; @{sys.executable} client.py")
+    command = [sys.executable, "client.py"] if parent == "sh" else [versioned(parent)]
+    assert project.wrap("-q", "--cpus", 5, *command) == "4\n"
 
 
 def test_compilers_of_a_client_that_we_do_not_know_are_not_counted_twice(project):

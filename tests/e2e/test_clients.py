@@ -32,7 +32,7 @@ def test_the_cap_comes_back_and_holds(project, tool, fault):
     sources = project.sources(7, "meet 3 to 0 0.1")
     project.ninja_file(sources, "work")
     project.makefile(sources, "work")
-    script = f'"$0" -c "$1"; "$0" -c "$2"; {tool}'
+    script = f'"$0" -c "$1"; "$0" -c "$2"; {tool} -j2'
     project.wrap("--cpus", 3, "sh", "-c", script, sys.executable, OPEN_POOL + fault, SETTLED)
     assert project.most_at_once() == 3
 

@@ -82,7 +82,7 @@ def test_an_interrupted_build_leaves_nothing_and_resumes(project, tool, whole_gr
     sources = [project.write("a.cpp", "to 5 0.05"), *project.sources(6, "until go")]
     project.ninja_file(sources)
     project.makefile(sources)
-    build = project.start(*JOBSERVER, "--cpus", 2, tool)
+    build = project.start(*JOBSERVER, "--cpus", 2, tool, "-j4")
     wait_until(lambda: len(project.starts()) == 3 and (project.root / "a.cpp.o").exists(), "3 ran")
     (os.killpg if whole_group else os.kill)(build.pid, number)
     if tool == "make" and not whole_group and number != signal.SIGTERM:

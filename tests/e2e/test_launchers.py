@@ -104,7 +104,7 @@ def test_distcc_goes_wide_and_survives_lost_workers(project, tool, lost):
     project.write("Makefile", f"all: {objects}\n%.c.o: %.c\n\tdistcc slowcc -c $< -o $@\n")
     client = {"DISTCC_HOSTS": " ".join(hosts), "DISTCC_DIR": str(project.root)}
     client["PATH"] = f"{project.root}/local:{os.environ['PATH']}"
-    build = project.start(*JOBSERVER, "--cpus", 1, tool, env=client)
+    build = project.start(*JOBSERVER, "--cpus", 1, tool, "-j2", env=client)
     wait_until(lambda: len(project.running()) == 6, "both workers are full")
     for worker in workers[:lost]:
         signal_tree(worker, signal.SIGKILL)

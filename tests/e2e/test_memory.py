@@ -101,7 +101,7 @@ def test_jobs_that_start_small_and_all_grow_later(project, cgroup, tool, driver)
     sources = project.sources(4, "to 5 0.2 " + SPIKE)
     project.ninja_file(sources, driver)
     project.makefile(sources, driver)
-    project.wrap("--cpus", 4, tool, cgroup=cgroup)
+    project.wrap("--cpus", 4, tool, "-j4", cgroup=cgroup)
     project.assert_built(sources)
 
 
@@ -132,10 +132,10 @@ def test_light_jobs_pass_a_heavy_one_that_waits(project, cgroup, tool):
     light = project.sources(4, "to 5 0.02", "light{}.cpp")
     project.ninja_file(heavy + light)
     project.makefile(heavy + light)
-    project.wrap("--cpus", 1, tool, cgroup=cgroup)
+    project.wrap("--cpus", 1, tool, "-j4", cgroup=cgroup)
     project.forget()
     project.sources(2, "to 170 0.05 meet 5", "heavy{}.cpp")
-    project.wrap("--cpus", 2, tool, cgroup=cgroup)
+    project.wrap("--cpus", 2, tool, "-j4", cgroup=cgroup)
     assert set(light) < set(project.starts()[:5])
 
 
@@ -217,7 +217,7 @@ def test_a_cpu_quota_that_changes_in_mid_build(project, tool, before, after):
     project.ninja_file(sources, "work")
     project.makefile(sources, "work")
     with CpuCgroup(before) as quota:
-        build = project.start(*JOBSERVER, tool, cgroup=quota)
+        build = project.start(*JOBSERVER, tool, "-j2", cgroup=quota)
         wait_until(lambda: len(project.starts()) == before, "the build runs")
         first = set(project.running())
         quota.limit(after)

@@ -33,7 +33,7 @@ def test_bmake_below_another_make(project, parent, flags, expected):
         project.wrap(*WRAP, bmake, *flags)
     else:
         project.write("Makefile", f"all:; @{bmake} {' '.join(flags)} -f sub.mk\n")
-        project.wrap(*WRAP, "make")
+        project.wrap(*WRAP, "make", *flags)
     project.assert_built(sources)
     assert project.most_at_once() == expected
 

@@ -56,7 +56,7 @@ def both_build_files(project, count, script):
 )
 def test_an_error_in_one_session_costs_one_line(project, tool, place):
     sources = both_build_files(project, 6, "to 5 0.1")
-    output = project.run(*jobserver_with_a_fault(place), "--cpus", 2, tool)
+    output = project.run(*jobserver_with_a_fault(place), "--cpus", 2, tool, "-j4")
     assert output.count("internal error") == 1 and "Traceback" not in output
     project.assert_built(sources)
     assert sorted(project.starts()) == sources
@@ -82,7 +82,7 @@ def test_a_step_deletes_our_socket_and_fifos(project, tool, when):
     sources = both_build_files(project, 6, "meet 2 to 0 0.05")
     delete = 'rm -r "$(dirname "$JOBSERVER_SOCKET")"'
     project.steps([f"{delete}; {tool} -j9"])
-    line = f"{delete}; {tool} -j9" if when == "before" else f"{tool} -f steps.{tool}"
+    line = f"{delete}; {tool} -j9" if when == "before" else f"{tool} -j2 -f steps.{tool}"
     project.wrap("--cpus", 2, "sh", "-c", line)
     project.assert_built(sources)
     assert project.most_at_once() == 2
@@ -93,7 +93,7 @@ def test_a_step_deletes_our_socket_and_fifos(project, tool, when):
 def test_a_low_limit_on_descriptors(project, tool, limit):
     sources = both_build_files(project, 8, "to 0 0.05")
     limited = ["bash", "-c", f'ulimit -n {limit}; exec "$@"', "sh"]
-    build = project.start(*limited, *JOBSERVER, "-q", "--cpus", 2, tool)
+    build = project.start(*limited, *JOBSERVER, "-q", "--cpus", 2, tool, "-j4")
     output = project.finish(build, status=None)
     assert "Traceback" not in output and "internal error" not in output
     if build.returncode:
@@ -101,7 +101,7 @@ def test_a_low_limit_on_descriptors(project, tool, limit):
         assert limit < 64 and not project.starts()
     else:
         project.assert_built(sources)
-        assert project.most_at_once() <= 2
+        assert project.most_at_once() <= 2 if limit > 40 else "ulimit -n" in output
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -120,7 +120,7 @@ def test_a_low_limit_on_descriptors(project, tool, limit):
 def test_an_odd_start(project, tool, setup):
     sources = both_build_files(project, 4, "meet 2 to 0 0.05")
     start = f"import os, signal, sys; {setup}; os.execv(sys.argv[1], sys.argv[1:])"
-    output = project.run(sys.executable, "-c", start, *JOBSERVER, "-q", "--cpus", 2, tool)
+    output = project.run(sys.executable, "-c", start, *JOBSERVER, "-q", "--cpus", 2, tool, "-j4")
     assert "jobserver:" not in output and "Traceback" not in output
     project.assert_built(sources)
     assert project.most_at_once() == 2

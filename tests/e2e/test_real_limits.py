@@ -43,13 +43,13 @@ def test_the_kernel_prefers_any_process_of_the_build_to_the_wrapper(project):
 
 
 @pytest.mark.parametrize("kind", ["generator", "static compiler"])
-def test_a_serial_make_that_fitted_is_not_killed_by_widening(project, kind):
+def test_a_narrow_make_that_fitted_is_not_killed_by_widening(project, kind):
     if kind == "static compiler":
         project.bin = build_toolchain(project.root / "static", "-static")
     sources = project.sources(4, "to 170 1.0 to 170 0.1")
     project.makefile(sources, "generator" if kind == "generator" else "g++")
-    with MemoryCgroup(300) as cgroup:
-        output = project.wrap("-v", "--cpus", 4, "make", cgroup=cgroup)
+    with MemoryCgroup(480) as cgroup:
+        output = project.wrap("-v", "--cpus", 4, "make", "-j2", cgroup=cgroup)
         assert cgroup.oom_kills() == 0
     project.assert_built(sources)
     assert sorted(project.starts()) == sources
@@ -85,12 +85,12 @@ def test_a_large_program_beside_the_build_is_never_paused(project):
     assert {phase["tool"] for phase in project.journal("phase")} == {"cc1plus"}
 
 
-@pytest.mark.parametrize("line", ["make", "make -f steps.make", "ninja -j2"])
+@pytest.mark.parametrize("line", ["make -j2", "make -f steps.make", "ninja -j2"])
 def test_a_build_that_fitted_pids_max_still_does(project, line):
     sources = project.sources(40, "to 0 0.05")
     project.makefile(sources)
     project.ninja_file(sources)
-    project.steps(["make"])
+    project.steps(["make -j2"])
     with Cgroup("pids") as cgroup:
         (cgroup.path / "pids.max").write_text("24")
         output = project.wrap("--cpus", 16, *line.split(), cgroup=cgroup)

@@ -16,7 +16,7 @@ def start_member(project, part, sources, tool="ninja", cpus=4, **options):
     project.ninja_file(sources, name=f"{part}.ninja")
     project.makefile(sources, name=f"{part}.make")
     pool = {"JOBSERVER_POOL_DIR": str(project.root / "pools")}
-    command = [*JOBSERVER, "--pool", "ci", "--cpus", cpus, tool, "-f", f"{part}.{tool}"]
+    command = [*JOBSERVER, "--pool", "ci", "--cpus", cpus, tool, "-j4", "-f", f"{part}.{tool}"]
     return project.start(*command, env=pool, **options)
 
 

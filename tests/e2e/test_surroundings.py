@@ -103,7 +103,7 @@ def test_few_descriptors(project, tool):
     sources = project.sources(300, "meet 48 to 0 0.02")
     project.ninja_file(sources)
     project.makefile(sources)
-    project.run("sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *JOBSERVER, "--cpus", 48, tool)
+    project.run("sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *JOBSERVER, "--cpus", 48, tool, "-j2")
     project.assert_built(sources)
     assert project.most_at_once() == 48
 

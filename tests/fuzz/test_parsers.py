@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobserver.gate.protocol import ProtocolError, decode, encode, parse_exit, parse_hello
-from jobserver.make.makeflags import offer_both_forms, parse_arguments, parse_makeflags
+from jobserver.make.makeflags import parse_arguments, parse_makeflags, with_offer
 from jobserver.ninja.options import parse_ninja_arguments
 from jobserver.toolchains.commands import describe_command, describe_phase
 from jobserver.toolchains.table import TOOLS
@@ -38,8 +38,8 @@ def test_makes_arguments_lose_their_counts_and_keep_their_places(arguments):
 def test_any_makeflags_can_carry_our_pool(text):
     # The last word is there for an option that lacks its value, which make itself would refuse.
     given = parse_makeflags(f"{text} -s")
-    offered = parse_makeflags(offer_both_forms(given, 4, 5, 6, "/p"))
-    assert (offered.jobs, offered.auths[-2:]) == (4, ["5,6", "fifo:/p"])
+    offered = parse_makeflags(with_offer(f"{text} -s", "/p"))
+    assert offered == given._replace(auths=[*given.auths, "fifo:/p"])
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,9 @@ def test_the_deadline_is_foreseen_once(project, tool):
     sources = project.sources(48, "to 5 0.5")
     project.ninja_file(sources)
     project.makefile(sources)
-    project.wrap("--cpus", 24, tool)
+    project.wrap("--cpus", 24, tool, "-j4")
     project.forget()
-    build = project.start(*JOBSERVER, "-q", "--cpus", 1, "--deadline", "20s", tool)
+    build = project.start(*JOBSERVER, "-q", "--cpus", 1, "--deadline", "20s", tool, "-j4")
     warning = next(line for line in build.stdout if "deadline" in line)
     assert "will take about" in warning and "held back by CPUs: 2 CPUs would save" in warning
     begun = len(project.starts())

@@ -6,6 +6,7 @@ import re
 import signal
 
 from jobserver.gate.protocol import Hello
+from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import jobs_flag, parse_makeflags
 from jobserver.scheduler import Job
 from jobserver.wrapper.server import Connection
@@ -43,25 +44,36 @@ class ClientSession(BuildTool):
 def joining_orders(hello: Hello, cap: int, for_cargo: bool = False) -> Orders:
     """Have the process use the descriptors of the pool that the gate has opened for it."""
     auth = "--jobserver-auth={},{}".format(*hello.pool)
-    flags = parse_makeflags(hello.makeflags).text(*jobs_flag(cap), auth)
-    cargo: Orders = ["set", "CARGO_MAKEFLAGS", f"-j {auth}"] if for_cargo else []
-    return ["join", "set", "MAKEFLAGS", flags, *cargo]
+    if for_cargo:  # MAKEFLAGS would also reach the plain make of a build script
+        return ["join", "set", "CARGO_MAKEFLAGS", f"-j {auth}"]
+    return [
+        "join",
+        "set",
+        "MAKEFLAGS",
+        parse_makeflags(hello.makeflags).text(*jobs_flag(cap), auth),
+    ]
 
 
 def greet_cargo(session: ClientSession, hello: Hello) -> ClientSession:
+    capacity = session.services.capacity
+    if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
+        return session.begin("cargo", session.spawner_orders("gates"))
     options = " ".join(hello.argv).partition(" -- ")[0]
     if _CARGO_SERIAL.search(f"{options} "):
         # It ignores its -j when it is offered a pool.
         session.typed_width = 1
         return session.begin("cargo", ["set", "MAKEFLAGS", "", "set", "CARGO_MAKEFLAGS", ""])
-    session.typed_width, session.is_widened = session.services.capacity.real_cpus, True
-    orders = joining_orders(hello, session.services.capacity.cap, for_cargo=True)
+    session.typed_width, session.is_widened = capacity.real_cpus, True
+    orders = joining_orders(hello, capacity.cap, for_cargo=True)
     return session.begin("cargo", orders + session.spawner_orders("tokens"))
 
 
 def greet_lto_wrapper(session: ClientSession, hello: Hello) -> ClientSession:
     """It only passes the pool on to a make of its own."""
-    return session.begin("lto-wrapper", joining_orders(hello, session.services.capacity.cap))
+    capacity = session.services.capacity
+    if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
+        return session.begin("lto-wrapper", [])
+    return session.begin("lto-wrapper", joining_orders(hello, capacity.cap))
 
 
 def greet_bsd_make(session: ClientSession, hello: Hello) -> ClientSession:

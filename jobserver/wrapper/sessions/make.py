@@ -1,10 +1,10 @@
-"""GNU make: whether it joins the pool, and how wide it would have run without us."""
+"""GNU make: whether it has asked to be parallel, and so joins the pool."""
 
 import math
-import os
 from enum import Enum
 
 from jobserver.gate.protocol import Hello
+from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import jobs_flag, parse_arguments, parse_makeflags
 from jobserver.system.executables import contains
 from jobserver.wrapper.server import Connection
@@ -16,13 +16,13 @@ class Mode(Enum):
     """What we do to one make's parallelism."""
 
     JOINED = "joined"  # it takes tokens from our pool, whatever its own -j and -l
-    SERIAL = "serial"  # it was given -j1 or no pool, and its sub-makes stay serial too
-    GOALS_IN_TURN = "goals in turn"  # as `make clean all`: it is serial, but its sub-makes may join
-    AS_TYPED = "as typed"  # --keep-j: we change nothing, and its jobs wait at the gate
+    PLAIN = "plain"  # it has no -j, and is serial unless its makefile adds one
+    SERIAL = "serial"  # it has -j1, or its parent has kept the pool from it
+    AS_TYPED = "as typed"  # under --keep-j or the build's own pool: its jobs wait at the gate
 
 
 class MakeSession(ClientSession):
-    """Chooses a `Mode`, and rewrites the arguments and MAKEFLAGS to match."""
+    """Chooses a `Mode`, and rewrites the arguments and MAKEFLAGS of a make that joins."""
 
     def __init__(self, services: Services, connection: Connection, hello: Hello) -> None:
         super().__init__(services, connection, hello)
@@ -30,68 +30,65 @@ class MakeSession(ClientSession):
         self._given = parse_arguments(hello.argv[1:])
         self._inherited = parse_makeflags(hello.makeflags)
         self._gnu = parse_makeflags(hello.gnumakeflags)
+        self._pool = inherited_pool(self.pid, hello.makeflags, services.capacity.pool, hello.pool)
         earlier = services.tree.find(hello.spawner_id)
         if isinstance(earlier, MakeSession) and earlier.pid == self.pid:
             # It has remade a makefile and started itself again, in the slot that it had.
             self.slot_name, self.typed_width = earlier.slot_name, earlier.typed_width
             self.mode: Mode = earlier.mode
         else:
-            above = services.tree.above(hello.job)
-            self.mode = self._choose(next((m for m in above if isinstance(m, MakeSession)), None))
+            self.mode = self._choose()
         self.is_widened = self.mode is Mode.JOINED
-        self._looks_ahead = self.is_widened and self.typed_width > 1 and not self._has_make_above()
+        self._looks_ahead = self.is_widened and not self._parallel_make_above()
         if self._looks_ahead:
             services.scheduler.expect_long_files(services.lookup.long_files(hello.cwd))
         # What writes its makefile may be another make, which needs the slot first.
         self.begin("make", self._orders_for_mode(), cpus=0 if self._given.reads_stdin else 1)
 
-    def _has_make_above(self) -> bool:
-        return any(isinstance(m, MakeSession) for m in self.services.tree.above(self.slot_name))
+    def _parallel_make_above(self) -> "MakeSession | None":
+        above = self.services.tree.above(self.slot_name)
+        return next((m for m in above if isinstance(m, MakeSession) and m.is_widened), None)
 
     def leave(self) -> None:
         if self._looks_ahead:
             self.services.scheduler.expect_long_files({})
         super().leave()
 
-    def _choose(self, parent: "MakeSession | None") -> Mode:
+    def _choose(self) -> Mode:
         """Also sets `typed_width`."""
-        given, inherited = self._given, self._inherited
-        # The -j beside a pool is ours or a parent's, unless a script has added -j1.
+        inherited, parent = self._inherited, self._parallel_make_above()
+        # The -j beside a pool is its owner's, unless a script has added -j1.
         from_script = inherited.jobs if inherited.jobs == 1 or not inherited.auths else None
-        own = next((n for n in (given.jobs, from_script, self._gnu.jobs) if n is not None), None)
-        if own is not None:
+        asked = (self._given.jobs, from_script, self._gnu.jobs)
+        is_closed = self._pool is Inherited.CLOSED
+        mode = Mode.JOINED
+        if (own := next((jobs for jobs in asked if jobs is not None), None)) is not None:
             self.typed_width = own or math.inf
-        elif parent:
-            self.typed_width = parent.typed_width if self._has_parents_pool() else 1
+            mode = Mode.SERIAL if own == 1 else Mode.JOINED
+        elif self._pool is Inherited.FOREIGN:
+            self.typed_width, mode = inherited.jobs or math.inf, Mode.AS_TYPED
+        elif self._pool is Inherited.OURS or (is_closed and parent and parent.needs_no_pipe()):
+            self.typed_width = parent.typed_width if parent else inherited.jobs or math.inf
         else:
-            self.typed_width = self.services.capacity.typed_jobs if inherited.auths else 1
-        if self.services.settings.keep_j:
-            return Mode.AS_TYPED
-        is_offered_pool = inherited.auths or (parent and parent.mode is Mode.GOALS_IN_TURN)
-        if own == 1 or (own is None and not is_offered_pool):
-            return Mode.SERIAL
-        return Mode.GOALS_IN_TURN if self.typed_width == 1 and given.goals > 1 else Mode.JOINED
+            self.typed_width, mode = 1, Mode.SERIAL if is_closed else Mode.PLAIN
+        return Mode.AS_TYPED if self.services.settings.keep_j else mode
 
-    def _has_parents_pool(self) -> bool:
-        """make closes the pool for a recipe that does not use $(MAKE), which is then serial."""
-        auth = self._inherited.auths[-1] if self._inherited.auths else ""
-        fd = auth.partition(",")[0]
-        is_inherited = fd.isdigit() and fd not in map(str, self._hello.pool)
-        return auth.startswith("fifo:") or (is_inherited and os.path.exists(self._fd_path(fd)))
+    def needs_no_pipe(self) -> bool:
+        """Without us, any make below it would be parallel, though a step between closed the pool.
 
-    def _fd_path(self, fd: str) -> str:
-        return f"/proc/{self.pid}/fd/{fd}"
+        A bare -j makes no pool, and make 4.4 names its pool by a path.
+        """
+        flags = " ".join([*self._hello.argv, self._hello.makeflags])
+        uses_path = contains(self._hello.exe, b"jobserver-style") and "style=pipe" not in flags
+        return self.typed_width == math.inf or bool(uses_path)
 
     def _orders_for_mode(self) -> Orders:
         hello, inherited, capacity = self._hello, self._inherited, self.services.capacity
         if self.mode is Mode.AS_TYPED:
-            has_tokens = capacity.has_outer_pool and inherited.auths and self._given.jobs is None
+            has_tokens = self._pool is Inherited.OURS and self._given.jobs is None
             return self.spawner_orders("tokens" if has_tokens else "gates")
         if self.mode is not Mode.JOINED:
-            flags = inherited.text(*(["-j1"] if inherited.jobs == 1 else []))
-            # A makefile may still give it a pool of its own, unless the user has said -j1.
-            kind = "tokens" if self.mode is Mode.SERIAL else "gates"
-            return ["set", "MAKEFLAGS", flags, *self.spawner_orders(kind)]
+            return self.spawner_orders("tokens plain" if self.mode is Mode.PLAIN else "tokens")
         orders: Orders = []
         for index, word in enumerate(self._given.stripped, start=1):
             if word != hello.argv[index]:
