@@ -10,7 +10,7 @@ from setuptools.command.build_ext import build_ext
 
 # Hardening pulls in symbols that musl or an old glibc lacks, and the gate loads into both.
 FLAGS = [
-    *("-O2", "-std=gnu11", "-g0", "-fvisibility=hidden", "-fno-stack-protector"),
+    *("-O2", "-std=gnu11", "-g0", "-fvisibility=hidden", "-fno-stack-protector", "-fno-lto"),
     *("-U_FORTIFY_SOURCE", "-U_FILE_OFFSET_BITS", "-U_TIME_BITS"),
 ]
 AUDIT_SOURCE = "jobserver/gate/audit.c"
@@ -20,6 +20,8 @@ GATE = Extension(
     sorted(set(glob("jobserver/gate/*.c")) - {AUDIT_SOURCE}),
     depends=HEADERS,
     extra_compile_args=FLAGS,
+    # Looking up a symbol at its first call can take more stack than a small thread has.
+    extra_link_args=["-Wl,-z,now", "-Wl,--version-script=jobserver/gate/versions.map"],
     # With no C compiler the package still installs, and runs without the gate.
     optional=True,
 )

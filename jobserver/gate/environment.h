@@ -1,6 +1,6 @@
-/* The variables that attach the gate to a process, and how to put back those that it has lost.
+/* The variables that attach the gate to a process, and how to add them and take them out.
  *
- * audit.c has no C library, and attach.c may run in a vfork child. So this file calls no function
+ * audit.c has no C library, and spawn.c may run in a vfork child. So this file calls no function
  * and allocates nothing.
  */
 #pragma once
@@ -8,19 +8,24 @@
 
 enum variable {
   /* The gate's settings. launch.py sets them. */
-  LIBRARY, AUDIT_LIBRARY, SOCKET, FIFO, RETURNS, CLIENTS, PROGRAMS, JOB, SPAWNER,
+  LIBRARY, SPARE_LIBRARY, AUDIT_LIBRARY, SOCKET, FIFO, RETURNS, JOB, SPAWNER,
+  CLIENTS, PROGRAMS, LAUNCHERS, COMPILERS,
   /* Lists that other tools use too. Our item goes last. */
   PRELOAD, AUDIT, ASAN,
   /* A bit for each of the above that we added. The gate takes those out again before main(). */
   ADDED,
+  /* Makes the number of added entries even: see hide_what_we_added. */
+  PADDING,
   SETTING_COUNT = PRELOAD,
 };
 
-static const char VARIABLE_NAMES[][24] = {
-    "JOBSERVER_GATE",    "JOBSERVER_AUDIT",        "JOBSERVER_SOCKET",        "JOBSERVER_FIFO",
-    "JOBSERVER_RETURNS", "JOBSERVER_GATE_CLIENTS", "JOBSERVER_GATE_PROGRAMS", "JOBSERVER_JOB",
-    "JOBSERVER_SPAWNER", "LD_PRELOAD",             "LD_AUDIT",                "ASAN_OPTIONS",
-    "JOBSERVER_ADDED",
+static const char VARIABLE_NAMES[][28] = {
+    "JOBSERVER_GATE",           "JOBSERVER_GATE_SPARE",     "JOBSERVER_AUDIT",
+    "JOBSERVER_SOCKET",         "JOBSERVER_FIFO",           "JOBSERVER_RETURNS",
+    "JOBSERVER_JOB",            "JOBSERVER_SPAWNER",        "JOBSERVER_GATE_CLIENTS",
+    "JOBSERVER_GATE_PROGRAMS",  "JOBSERVER_GATE_LAUNCHERS", "JOBSERVER_GATE_COMPILERS",
+    "LD_PRELOAD",               "LD_AUDIT",                 "ASAN_OPTIONS",
+    "JOBSERVER_ADDED",          "JOBSERVER_PADDING",
 };
 
 static inline size_t length_of(const char *text) {
@@ -86,29 +91,34 @@ static inline void remove_from_list(char **environment, enum variable list, cons
   else if (value[whole - ours - 1] == ':') value[whole - ours - 1] = '\0';
 }
 
-/* A copy of an environment that is being added to. The caller provides the space. */
+/* A copy of an environment that is being added to. */
 struct draft {
-  char **entries; /* room for ADDED + 2 more than the original has */
-  char *text;     /* room for `text_needed` bytes */
+  char **entries, *text;
   long added;
+  int new_entries;
 };
 
-static inline size_t text_needed(char *const *environment, const char *library, const char *audit) {
-  size_t size = 256 + length_of(library) + length_of(audit);
+static inline size_t most_entries(char *const *environment) { return count_entries(environment) + PADDING + 2; }
+
+/* The bytes of room that its maker must provide. */
+static inline size_t draft_size(char *const *environment, const char *library, const char *audit) {
+  size_t size = most_entries(environment) * sizeof *environment + 256 + length_of(library) + length_of(audit);
   for (int list = PRELOAD; list < ADDED; list++) size += length_of(value_in(environment, VARIABLE_NAMES[list]));
   return size;
 }
 
-static inline void begin_draft(struct draft *draft, char *const *environment) {
-  for (char **copy = draft->entries; (*copy++ = *environment++);) {}
-  draft->added = number(value_in(draft->entries, VARIABLE_NAMES[ADDED]));
+static inline struct draft begin_draft(char *const *environment, void *room) {
+  char **entries = room;
+  for (char **copy = entries, *const *entry = environment; (*copy++ = *entry++);) {}
+  long added = number(value_in(entries, VARIABLE_NAMES[ADDED]));
+  return (struct draft){entries, (char *)(entries + most_entries(environment)), added, 0};
 }
 
 static inline void put_entry(struct draft *draft, enum variable variable, char *entry) {
   char **place = entry_for(draft->entries, VARIABLE_NAMES[variable]);
-  if (!*place) place[1] = NULL;
+  if (!*place) place[1] = NULL, draft->new_entries++;
   *place = entry;
-  if (variable != ADDED) draft->added |= 1L << variable;
+  if (variable < ADDED) draft->added |= 1L << variable;
 }
 
 static inline void add_to_list(struct draft *draft, enum variable list, const char *item) {
@@ -120,9 +130,11 @@ static inline void add_to_list(struct draft *draft, enum variable list, const ch
   put_entry(draft, list, entry);
 }
 
-static inline void end_draft(struct draft *draft) {
+static inline char **end_draft(struct draft *draft) {
   char *end = append(append(draft->text, VARIABLE_NAMES[ADDED]), "=");
-  for (long place = 1000; place; place /= 10) *end++ = (char)('0' + draft->added / place % 10);
+  for (long place = 10000; place; place /= 10) *end++ = (char)('0' + draft->added / place % 10);
   *end = '\0';
   if (draft->added) put_entry(draft, ADDED, draft->text);
+  if (draft->new_entries % 2) put_entry(draft, PADDING, "JOBSERVER_PADDING=");
+  return draft->entries;
 }

@@ -12,28 +12,6 @@ extern const char *gnu_get_libc_version(void) __attribute__((weak));
 EXPORTED const char *__asan_default_options(void) { return ASAN_OPTION; }
 #endif
 
-static const char *base_name(const char *path) {
-  const char *slash = path ? strrchr(path, '/') : NULL;
-  return slash ? slash + 1 : path ? path : "";
-}
-
-/* Whether `name` is in the slash-separated `list`, allowing for aarch64-linux-gnu-ld, clang-17 and
- * python3.12. This only saves most processes the trip: the wrapper has the last word. */
-static int listed(const char *list, const char *name) {
-  size_t name_length = strlen(name), bare_length = name_length;
-  while (bare_length && strchr("0123456789.", name[bare_length - 1])) bare_length--;
-  if (bare_length && bare_length < name_length && name[bare_length - 1] == '-') bare_length--;
-  for (size_t length; *list; list += length + (list[length] == '/')) {
-    length = strcspn(list, "/");
-    if (length == name_length && !memcmp(name, list, length)) return 1;
-    if (length && length <= bare_length) {
-      const char *tail = name + bare_length - length;
-      if (!memcmp(tail, list, length) && (tail == name || tail[-1] == '-')) return 1;
-    }
-  }
-  return 0;
-}
-
 /* The path given to execve: a script's own, where /proc/self/exe is its interpreter's. */
 static const char *executed_path(void) {
   const char *path = (const char *)getauxval(AT_EXECFN);
@@ -42,8 +20,7 @@ static const char *executed_path(void) {
 
 static int is_listed(const struct process *self, enum variable which) {
   const char *list = setting(which);
-  return listed(list, base_name(self->exe)) || listed(list, base_name(self->argv[0])) ||
-         listed(list, base_name(executed_path()));
+  return listed(list, self->exe) || listed(list, self->argv[0]) || listed(list, executed_path());
 }
 
 /* musl passes a constructor nothing, but the kernel put argc and argv just below environ. */
@@ -155,7 +132,10 @@ __attribute__((constructor)) static void gate(int argc, char **argv) {
   struct process self = {.argc = argc, .argv = argv};
   find_real_functions();
   if (!gnu_get_libc_version) self.argv = find_arguments(&self.argc);
-  if (environ && load_settings() && readlink("/proc/self/exe", self.exe, sizeof self.exe - 1) > 0) {
+  int is_wrapped = environ && load_settings();
+  /* Go starts programs by a system call of its own, and can only pass on what it sees. */
+  if (environ && !(is_wrapped && is_written_in_go() && launches_tools(self.argv))) hide_what_we_added();
+  if (is_wrapped && readlink("/proc/self/exe", self.exe, sizeof self.exe - 1) > 0) {
     int leaves = is_asked_to_leave(&self), is_client = is_listed(&self, CLIENTS);
     if (!leaves) keep_attached();
     /* A ninja that its stub started with new arguments has already been announced. */

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include "environment.h"
+#include "names.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -56,6 +57,7 @@ struct orders {
 
 /* settings.c */
 int load_settings(void);
+void hide_what_we_added(void);
 const char *setting(enum variable which);
 char *setting_entry(enum variable which);
 const char *variable(const char *name);
@@ -63,15 +65,26 @@ void set_variable(const char *name, const char *value);
 void *allocate(size_t size);
 char *copy_of(const char *text);
 
-/* attach.c */
-void find_real_functions(void);
-void keep_attached(void);
-void reveal_settings(void);
-
 /* elf.c */
-enum linkage { ORDINARY, STATIC, SANITIZED, FOREIGN };
+enum linkage { ORDINARY, STATIC, LOADER, SANITIZED, FOREIGN };
 enum linkage linkage_of(const char *program, int search_path);
-void *next_definition(const char *name);
+int is_written_in_go(void);
+void *next_definition(const char *name, int wants_old_version);
+
+/* attach.c */
+struct attachment {
+  const char *library, *audit; /* NULL for what the program is not to get */
+  int is_sanitized;
+};
+void keep_attached(void);
+int launches_tools(char *const *argv);
+struct attachment attachment_for(char *const *environment, char *const *argv, enum linkage linkage);
+size_t room_for(char *const *environment, struct attachment attachment);
+char **attach(char *const *environment, struct attachment attachment, void *room);
+void reveal_settings(char *const *argv);
+
+/* spawn.c */
+void find_real_functions(void);
 
 /* offer.c */
 int has_offer(void);

@@ -1,15 +1,19 @@
 """Puts the gate where every process of a build can load it."""
 
+import contextlib
 import os
 import re
+import stat
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobserver.system.drafts import draft_of
-from jobserver.system.folders import cache_folder, make_private, own_temporary_folders
+from jobserver.system.folders import cache_folder, make_private, own_temporary_folders, real_user
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libjobserver-gate.so")
 BUILT_AUDIT = os.path.join(os.path.dirname(BUILT), "libjobserver-audit.so")
+_PUBLIC_FOLDER = "/var/cache/jobserver"
 _UNSAFE_IN_PRELOAD = re.compile(r"[\s:$]")
 
 
@@ -18,34 +22,48 @@ class GateUnavailableError(Exception):
 
 
 class Libraries(NamedTuple):
-    gate: str  # for LD_PRELOAD
-    audit: str  # for LD_AUDIT; empty on processors that audit.c does not know
+    gate: str = ""  # for LD_PRELOAD
+    audit: str = ""  # for LD_AUDIT; empty on processors that audit.c does not know
+    spare: str = ""  # another gate, in case a step of the build deletes the first
 
 
 def install() -> Libraries:
-    """Copies that are known to load.
-
-    They outlive the run and an uninstall, since daemons keep LD_PRELOAD and the loader complains
-    of a missing file. Their names come from their content, so releases never mix.
-    """
+    """Files that are known to load: those that were installed, and a copy."""
     if not os.access(BUILT, os.R_OK):
         raise GateUnavailableError("it was not compiled; reinstall with a C compiler")
-    audit = BUILT_AUDIT if os.access(BUILT_AUDIT, os.R_OK) else ""
+    usable = (each for each in _candidates() if _loads(each.gate))
+    if not (first := next(usable, None)):
+        raise GateUnavailableError("/bin/sh does not load it from any folder that we can write")
+    return first._replace(spare=next(usable, first).gate)
+
+
+def _candidates() -> Iterator[Libraries]:
+    installed = Libraries(BUILT, BUILT_AUDIT if os.access(BUILT_AUDIT, os.R_OK) else "")
+    # A static program such as gosu passes the gate on to another user without a look at it.
+    if real_user() == 0 and (_UNSAFE_IN_PRELOAD.search(BUILT) or not _is_public(BUILT)):
+        yield from _copies(installed, _PUBLIC_FOLDER, is_public=True)
+    if not _UNSAFE_IN_PRELOAD.search(BUILT):
+        yield installed
     for folder in (cache_folder(), *own_temporary_folders()):
-        if _UNSAFE_IN_PRELOAD.search(folder) or folder.startswith("/nonexistent"):
-            continue
-        try:
-            make_private(folder)
-            copies = Libraries(
-                _copy(BUILT, folder, "gate"), audit and _copy(audit, folder, "audit")
-            )
-        except OSError:
-            continue
-        if _loads(copies.gate):
-            return copies
-    if not _UNSAFE_IN_PRELOAD.search(BUILT) and _loads(BUILT):
-        return Libraries(BUILT, audit)
-    raise GateUnavailableError("/bin/sh does not load it from any folder that we can write")
+        if not (_UNSAFE_IN_PRELOAD.search(folder) or folder.startswith("/nonexistent")):
+            yield from _copies(installed, folder)
+
+
+def _is_public(path: str) -> bool:
+    mode, folder = os.stat(path).st_mode, os.path.dirname(path)
+    needed = stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH
+    return bool(mode & needed) and (folder == path or _is_public(folder))
+
+
+def _copies(installed: Libraries, folder: str, is_public: bool = False) -> Iterator[Libraries]:
+    """Their names come from their content, so releases never mix."""
+    with contextlib.suppress(OSError):
+        make_private(folder)
+        gate = _copy(installed.gate, folder, "gate")
+        audit = installed.audit and _copy(installed.audit, folder, "audit")
+        for path in filter(None, (folder, gate, audit) if is_public else ()):
+            os.chmod(path, 0o755)
+        yield Libraries(gate, audit)
 
 
 def _copy(original: str, folder: str, name: str) -> str:

@@ -130,7 +130,7 @@ struct orders follow_orders(struct process *self) {
       const char *word = next_field(packet);
       if (index < self->argc) self->argv[index] = copy_of(word);
     } else if (is(order, "reveal")) {
-      reveal_settings();
+      reveal_settings(self->argv);
     } else if (is(order, "hold")) {
       orders.hold_output[number(next_field(packet)) == 1 ? 1 : 2] = 1;
     } else if (is(order, "restartable")) {

@@ -37,7 +37,8 @@ import os
 from typing import NamedTuple
 
 MAX_PACKET = 192 * 1024  # PACKET_BYTES in gate.h
-ADDED_AUDIT, ADDED_ASAN = 1 << 10, 1 << 11  # bits of JOBSERVER_ADDED: see environment.h
+# The bit of each in JOBSERVER_ADDED: see environment.h.
+ADDED_BITS = {"LD_PRELOAD": 1 << 12, "LD_AUDIT": 1 << 13, "ASAN_OPTIONS": 1 << 14}
 
 
 class ProtocolError(ValueError):

@@ -4,6 +4,8 @@
  */
 #include "gate.h"
 
+#include <elf.h>
+
 static char *settings[SETTING_COUNT]; /* each is "NAME=value" */
 
 /* Mostly not from the heap, where a leak checker would report it as the program's. */
@@ -44,15 +46,25 @@ void set_variable(const char *name, const char *value) {
 }
 
 /* The program sees the environment that its parent meant it to have. */
-static void hide_what_we_added(void) {
+void hide_what_we_added(void) {
   long added = number(value_in(environ, VARIABLE_NAMES[ADDED]));
   if (!added) return;
+  char **old_end = environ + count_entries(environ);
   remove_entry(entry_for(environ, VARIABLE_NAMES[ADDED]));
+  remove_entry(entry_for(environ, VARIABLE_NAMES[PADDING]));
   for (int which = 0; which < SETTING_COUNT; which++)
     if (added >> which & 1) remove_entry(entry_for(environ, VARIABLE_NAMES[which]));
-  if (added >> PRELOAD & 1) remove_from_list(environ, PRELOAD, setting(LIBRARY));
+  if (added >> PRELOAD & 1) {
+    remove_from_list(environ, PRELOAD, setting(LIBRARY));
+    remove_from_list(environ, PRELOAD, setting(SPARE_LIBRARY));
+  }
   if (added >> AUDIT & 1) remove_from_list(environ, AUDIT, setting(AUDIT_LIBRARY));
   if (added >> ASAN & 1) remove_from_list(environ, ASAN, ASAN_OPTION);
+  /* Some programs look for the kernel's auxiliary vector right after the environment. Its entries
+   * are pairs, so the gap becomes entries that mean nothing. */
+  char **end = environ + count_entries(environ);
+  if ((old_end - end) % 2 == 0)
+    while (end < old_end) *++end = (char *)AT_IGNORE;
 }
 
 /* Returns whether this process belongs to a wrapped build, and has not been told to leave it. */
@@ -61,6 +73,5 @@ int load_settings(void) {
     const char *entry = *entry_for(environ, VARIABLE_NAMES[which]);
     settings[which] = entry ? copy_of(entry) : NULL;
   }
-  hide_what_we_added();
   return settings[SOCKET] && *setting(LIBRARY) == '/';
 }

@@ -27,3 +27,13 @@ def is_static(path: str) -> bool:
         return start.startswith(b"\x7fELF\x02") and _PT_INTERP not in kinds
     except (OSError, ValueError, struct.error):
         return False
+
+
+def is_foreign(path: str, library: str) -> bool:
+    """Whether it is a program for another word size or processor than `library` is."""
+    try:
+        with open(path, "rb") as program, open(library, "rb") as ours:
+            theirs, own = program.read(20), ours.read(20)
+    except OSError:
+        return False
+    return theirs.startswith(b"\x7fELF") and (theirs[4:5], theirs[18:]) != (own[4:5], own[18:])

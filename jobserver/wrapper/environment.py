@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 
+from jobserver.gate.launchers import DRIVERS, LAUNCHERS
 from jobserver.gate.library import Libraries
-from jobserver.gate.protocol import ADDED_ASAN, ADDED_AUDIT
-from jobserver.system.executables import is_static
-from jobserver.toolchains.programs import TOKEN_CLIENTS, Programs
+from jobserver.gate.protocol import ADDED_BITS
+from jobserver.system.executables import is_foreign, is_static
+from jobserver.toolchains.programs import TOKEN_CLIENTS, Programs, named
 
 
 def inherited() -> dict[str, str]:
@@ -23,32 +25,35 @@ def inherited() -> dict[str, str]:
 
 
 def gate_variables(
-    environment: dict[str, str], libraries: Libraries, programs: Programs, command: str
+    environment: dict[str, str], libraries: Libraries, programs: Programs, command: Sequence[str]
 ) -> dict[str, str]:
-    """As attach.c gives any later program."""
-
-    def with_item(name: str, item: str) -> dict[str, str]:
-        # Ours goes last: a sanitizer's runtime must come first, and fakeroot expects to.
-        return {name: f"{environment[name]}:{item}" if name in environment else item}
-
+    """As attach.c gives any later program, but that the command is always taken for a launcher."""
+    compilers = [*DRIVERS, *filter(programs.tool, programs.announced())]
     variables = {
         "JOBSERVER_GATE": libraries.gate,
+        "JOBSERVER_GATE_SPARE": libraries.spare,
         "JOBSERVER_AUDIT": libraries.audit,
         "JOBSERVER_GATE_CLIENTS": "/".join(TOKEN_CLIENTS),
         "JOBSERVER_GATE_PROGRAMS": "/".join(programs.announced()),
+        "JOBSERVER_GATE_LAUNCHERS": "/".join(LAUNCHERS),
+        "JOBSERVER_GATE_COMPILERS": "/".join(compilers),
     }
-    if libraries.gate not in environment.get("LD_PRELOAD", ""):
-        variables |= with_item("LD_PRELOAD", libraries.gate)
-    paths = (
-        os.path.join(folder, command) for folder in ("." if "/" in command else os.get_exec_path())
-    )
-    if not is_static(next((path for path in paths if os.access(path, os.X_OK)), "")):
-        variables |= with_item("ASAN_OPTIONS", "verify_asan_link_order=0")
-        variables["JOBSERVER_ADDED"] = str(ADDED_ASAN)
-    elif libraries.audit:
-        variables |= with_item("LD_AUDIT", libraries.audit)
-        variables["JOBSERVER_ADDED"] = str(ADDED_AUDIT)
-    return variables
+    folders = "." if "/" in command[0] else os.get_exec_path()
+    paths = (os.path.join(folder, command[0]) for folder in folders)
+    program = next((path for path in paths if os.access(path, os.X_OK)), "")
+    if is_foreign(program, libraries.gate):
+        return variables
+    items = {"LD_PRELOAD": libraries.gate}
+    if not is_static(program):
+        items["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+    elif libraries.audit and named(compilers, *command):
+        items["LD_AUDIT"] = libraries.audit
+    for name, item in items.items():
+        # Ours goes last: a sanitizer's runtime must come first, and fakeroot expects to.
+        variables[name] = f"{environment[name]}:{item}" if name in environment else item
+    if len(items.keys() - environment.keys()) % 2 == 0:
+        variables["JOBSERVER_PADDING"] = ""
+    return variables | {"JOBSERVER_ADDED": str(sum(ADDED_BITS[name] for name in items))}
 
 
 def job_counts(environment: dict[str, str], jobs: int, keep_j: bool) -> dict[str, str]:

@@ -82,7 +82,7 @@ class Launch:
             say(self._limits_line())
         if self.gate:
             variables |= environment.gate_variables(
-                variables, self._libraries, settings.programs, settings.command[0]
+                variables, self._libraries, settings.programs, settings.command
             )
             variables |= environment.job_counts(variables, self.jobs, settings.keep_j)
             if self.cluster.slots and not settings.keep_j:
@@ -123,11 +123,11 @@ class Launch:
 
     def _find_gate(self) -> tuple[Libraries, str]:
         if not self.settings.use_gate:
-            return Libraries("", ""), "--no-gate"
+            return Libraries(), "--no-gate"
         try:
             return install(), ""
         except GateUnavailableError as error:
-            return Libraries("", ""), str(error)
+            return Libraries(), str(error)
 
     def _memory_at_start(self) -> tuple[int, str]:
         found, chosen = self.meter.read_quickly(), self.settings.memory

@@ -1,6 +1,7 @@
 """The gate's socket, and the wait for anything to happen."""
 
 import contextlib
+import errno
 import functools
 import os
 import resource
@@ -13,7 +14,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 from jobserver.gate.protocol import MAX_PACKET, ProtocolError, decode, encode, parse_number
-from jobserver.messages import say
 from jobserver.system.folders import real_user
 
 _CREDENTIALS = struct.Struct("iII")
@@ -53,6 +53,8 @@ class Server:
     """An error in one connection's code costs that connection, never the wrapper."""
 
     def __init__(self, path: str) -> None:
+        if resource.getrlimit(resource.RLIMIT_NOFILE)[1] <= _SPARE_DESCRIPTORS:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         self.path = path
         self.connections: dict[int, Connection] = {}
         self.pids: Counter[int] = Counter()  # of the connections
@@ -75,8 +77,6 @@ class Server:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
             soft = hard
         self.capacity = soft - _SPARE_DESCRIPTORS
-        if self.capacity <= 0:
-            say(f"warning: `ulimit -n` is {soft}, too low to hold the build to the limits")
         self._greet, self._on_fault = greet, on_fault
         for fd, listener in self._listeners.items():
             self.watch(fd, functools.partial(self._accept, listener))

@@ -101,7 +101,7 @@ def test_a_low_limit_on_descriptors(project, tool, limit):
         assert limit < 64 and not project.starts()
     else:
         project.assert_built(sources)
-        assert project.most_at_once() <= 2 if limit > 40 else "ulimit -n" in output
+        assert project.most_at_once() <= 2
 
 
 @pytest.mark.parametrize("tool", TOOLS)

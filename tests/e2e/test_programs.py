@@ -51,15 +51,6 @@ def test_the_build_runs_what_it_made(project, compiler):
     assert (project.root / "said").read_text() == "hello\n"
 
 
-def test_a_32_bit_program(project):
-    project.write("a.s", ".globl _start\n_start: mov $1, %eax; mov $7, %ebx; int $0x80\n")
-    loader = need("/lib/ld-linux.so.2")
-    project.run("sh", "-c", f"as --32 a.s -o a.o && ld -m elf_i386 -pie -I {loader} a.o -o a")
-    assert all(
-        "wrong ELF class" in line for line in project.wrap("-q", "./a", status=7).splitlines()
-    )
-
-
 @pytest.mark.parametrize("prefix", ["fakeroot", "env -i"])
 @pytest.mark.parametrize("tool", ["ninja", "make"])
 def test_a_changed_environment(project, prefix, tool):

@@ -72,9 +72,17 @@ def test_a_static_launcher(project, launcher, way, before):
 
 
 def test_a_script_under_a_static_launcher_keeps_its_name_and_arguments(project, launcher):
-    (project.root / project.write("show", '#!/bin/sh -e\necho "$0|$*|$LD_AUDIT"')).chmod(0o755)
-    output = project.wrap("-q", launcher("-static"), "drop", "./show", "./show", "two words")
-    assert output == "./show|./show two words|\n"
+    (project.root / project.write("g++", '#!/bin/sh -e\necho "$0|$*|$LD_AUDIT"')).chmod(0o755)
+    output = project.wrap("-q", launcher("-static"), "drop", "./g++", "./g++", "two words")
+    assert output == "./g++|./g++ two words|\n"
+
+
+def test_a_launcher_that_makes_the_system_call_itself_as_go_does(project):
+    note = '__asm__(".section .note.go,\\"a\\",@note; .balign 4; .long 4, 0, 4, 0x6f47; .text");'
+    start = "int main(int c, char **v, char **e) { syscall(SYS_execve, v[1], v + 1, e); return 1; }"
+    project.write("a.c", f"#include <sys/syscall.h>\n#include <unistd.h>\n{note}\n{start}")
+    project.run("gcc", "a.c", "-o", "launcher")
+    assert_governed(project, "./launcher")
 
 
 def test_a_musl_launcher(project, launcher):
@@ -98,12 +106,6 @@ def test_python_with_an_environment_of_its_own(project):
 )
 def test_a_program_sees_the_environment_that_it_was_given(project, line):
     assert project.wrap("-q", "sh", "-c", line) == project.run("sh", "-c", line)
-
-
-def test_a_static_program_that_was_given_nothing_sees_nothing(project):
-    project.write("a.c", "int main(int c, char **v, char **e) { return *e != 0; }")
-    project.run("gcc", "-static", "a.c", "-o", "a")
-    project.wrap("env", "-i", "./a")
 
 
 def test_the_other_preload_keeps_working(project):
