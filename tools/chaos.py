@@ -87,7 +87,7 @@ class Scenario:
             "jobserver",
             "-v",
             f"--cpus={self._cpus}",
-            self._tool,
+            *([self._tool, "-j2"] if self._tool == "make" else [self._tool]),
             "-j9",
         ]
         with (root / "output").open("w") as output:

@@ -12,10 +12,10 @@ from jobserver.ninja import POOL_PREFIX
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.syntax import BadSyntax
 from jobserver.toolchains.commands import describe_command
+from jobserver.toolchains.drivers import runs_driver
 
-_OBJECT_SUFFIXES = (".o", ".obj", ".lo", ".gch", ".pch", ".pcm", ".cubin", ".fatbin", ".ptx")
+OBJECT_SUFFIXES = (".o", ".obj", ".lo", ".gch", ".pch", ".pcm", ".cubin", ".fatbin", ".ptx")
 _ARCHIVE_SUFFIXES = (".a", ".lib")
-_COMPILER = re.compile(r"(?:^|[ /-])(?:g?cc|[cg]\+\+|clang(?:\+\+)?|nvcc|hipcc)(?:-[0-9.]+)? ")
 _GPU_RULE = re.compile(r"(?:cuda|hip)_compile", re.IGNORECASE)  # CMake, Meson and cpp_extension
 _FEWEST_ALIKE = 3  # known files, for a guess that is better than the class's default
 
@@ -78,7 +78,7 @@ class _Finder:
             return Job(edge, LINK, self.absolute(output))
         for_gpu, kind, source = edge.rule in self.gpu_rules, None, ""
         # Most edges are known by their file names, which saves expanding their commands.
-        if len(inputs) == 1 and output.endswith(_OBJECT_SUFFIXES):
+        if len(inputs) == 1 and output.endswith(OBJECT_SUFFIXES):
             kind = class_of_source(source := inputs[0], for_gpu)
         if not kind:
             kind = class_of_source(source := self.source(edge, inputs), for_gpu)
@@ -95,9 +95,9 @@ class _Finder:
         if described := describe_command(command, self.directory):
             return described.source
         first = next((path for path in inputs if class_of_source(path)), "")
-        if edge.outputs[0].endswith(_OBJECT_SUFFIXES):
+        if edge.outputs[0].endswith(OBJECT_SUFFIXES):
             return first
-        return first if first and _COMPILER.search(command) and " -E " not in command else ""
+        return first if first and runs_driver(command) and " -E " not in command else ""
 
     def width(self, edge: Edge, source: str) -> tuple[int, int]:
         """How many architectures it compiles, and how many of them at once."""

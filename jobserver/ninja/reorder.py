@@ -1,15 +1,19 @@
-"""The wrapper's derived manifest: the same build in a better order, without our ninja pools.
+"""Tells the wrapper ninja's own order, and derives a manifest with a better one and no pools.
 
-    python -m jobserver.ninja.reorder MANIFEST OUTPUT [OPTIONS]
+    python -m jobserver.ninja.reorder MANIFEST [OUTPUT] [OPTIONS]
 
 Run it in ninja's working directory, once MANIFEST is up to date: OUTPUT does not regenerate. It may
-make the folder OUTPUT.spacers, which must last as long as ninja runs. It prints {"keys": [...]},
-the keys of the compiled files in their original order, or else one line on stderr.
+make the folder OUTPUT.spacers, which must last as long as ninja runs. It prints one line on stderr
+if it fails, and else a JSON object:
+
+    places  [rank, stretch, role] of each edge, by the digest of its command
+    keys    of the compiled files in their original order; empty unless ninja should use OUTPUT
 """
 
 import argparse
 import gc
 import json
+import math
 import os
 import sys
 
@@ -17,7 +21,7 @@ from jobserver.costs.classes import LINK, C
 from jobserver.costs.history import History
 from jobserver.errors import JobserverError
 from jobserver.messages import say
-from jobserver.ninja import POOL_PREFIX
+from jobserver.ninja import POOL_PREFIX, digest
 from jobserver.ninja.jobs import FROM_HISTORY, FROM_SHIPPED_COSTS, Job, estimate_costs, find_jobs
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
@@ -25,6 +29,7 @@ from jobserver.ninja.manifest.syntax import BadSyntax
 from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import Order
 from jobserver.ninja.restart import FirstRun, why_not_restart
+from jobserver.system.executables import contains
 
 _HEAVY = 2  # a compile is heavy at this many times the median size
 _HEAVY_POOL = POOL_PREFIX + "look_ahead"
@@ -34,17 +39,16 @@ _SHORT_C_BYTES = 32 << 10  # unlike C++, a C file's size tells how long it takes
 _MOST_SHORT = 1000  # behind more short compiles than this, a sub-build would start late
 
 
-def reorder(
-    manifest: Manifest, jobs: list[Job], failed: list[Job], output: str, most_heavy: int
-) -> None:
+def reorder(order: Order, output: str, most_heavy: int, by_chains: bool) -> None:
+    manifest = order.manifest
     manifest.refuse_to_overwrite(output)
     for name in manifest.pools:
         if name.startswith(POOL_PREFIX):
             manifest.pools[name] = 0
-    order = Order(manifest, jobs, first=failed)
     order.sort_edges()
-    order.lengthen_chains(os.path.abspath(output + ".spacers"))
-    moves = _bound_heavy(manifest, order.compiles, most_heavy) if most_heavy > 0 else {}
+    if by_chains:
+        order.lengthen_chains(os.path.abspath(output + ".spacers"))
+    moves = _bound_waiting(order, most_heavy) if most_heavy > 0 else {}
     write_manifest(manifest, output, "Reordered by jobserver, for one run of ninja.", moves)
 
 
@@ -62,52 +66,63 @@ def _is_short(job: Job) -> bool:
         return False
 
 
-def _bound_heavy(manifest: Manifest, compiles: list[Job], most: int) -> dict[Edge, str]:
-    """Put heavy compiles in a ninja pool, or while they wait for memory they could fill its -j."""
+def _bound_waiting(order: Order, most: int) -> dict[Edge, str]:
+    """Put compiles that may wait for memory or a step in a pool, or they could fill ninja's -j."""
+    compiles = order.compiles
     median = sorted(job.size for job in compiles)[len(compiles) // 2] if compiles else 0
-    heavy = [job.edge for job in compiles if job.size > _HEAVY * median and job.may_change_pool]
-    if len(heavy) <= most:
+    heavy = {job.edge for job in compiles if job.size > _HEAVY * median and job.may_change_pool}
+    if len(heavy | order.early) <= most:
         return {}
-    manifest.pools[_HEAVY_POOL] = most
-    return dict.fromkeys(heavy, _HEAVY_POOL)
+    order.manifest.pools[_HEAVY_POOL] = most
+    return dict.fromkeys(heavy | order.early, _HEAVY_POOL)
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m jobserver.ninja.reorder")
     parser.add_argument("manifest")
-    parser.add_argument("output")
+    parser.add_argument("output", nargs="?")
+    parser.add_argument("--first-run", metavar="FILE", help="a FirstRun as JSON")
     parser.add_argument("--history", metavar="PATH")
     parser.add_argument(
         "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
     )
     parser.add_argument("--if-useful", action="store_true", help="decline if all are short")
-    parser.add_argument(
-        "--first-run", metavar="FILE", help="a FirstRun as JSON: decline unless a restart is safe"
-    )
     options = parser.parse_args(arguments)
     gc.disable()  # every object lives to the end, and collecting would take a third of the time
     history = History.open(options.history, read_only=True, quiet=True)  # the wrapper warns
     try:
-        manifest = read_manifest(options.manifest)
-        jobs = find_jobs(manifest)
-        estimate_costs(jobs, history)
-        compiles = [job for job in jobs if job.kind is not LINK]
-        keys = {job: history.key_of(job.path) for job in compiles}
-        failed = [job for job, key in keys.items() if history.failed_last_time(key)]
-        if options.if_useful and not (failed or _is_useful(manifest, compiles)):
-            say("every compile is short, so ninja keeps its own order")
-            return 1
-        reorder(manifest, jobs, failed, options.output, options.most_heavy)
+        first = FirstRun("", [], [], math.inf)
         if options.first_run:
             with open(options.first_run) as file:
                 first = FirstRun(*json.load(file))
+        manifest = read_manifest(options.manifest)
+        jobs = find_jobs(manifest)
+        compiles = [job for job in jobs if job.kind is not LINK and options.output]
+        estimate_costs(jobs if options.output else [], history)
+        keys = {job: history.key_of(job.path) for job in compiles}
+        failed = [job for job, key in keys.items() if history.failed_last_time(key)]
+        by_chains = bool(contains(first.exe, b"ComputeCriticalPath"))
+        order = Order(
+            *(manifest, jobs, failed),
+            targets=first.targets,
+            by_chains=by_chains,
+            steps_run=first.steps_run,
+        )
+        places: dict[str, tuple[int, int, str]] = {}
+        for rank, (edge, stretch) in enumerate(order.stretches.items()):
+            places.setdefault(digest(edge.command()), (rank, stretch, order.roles[edge]))
+        if keys and options.if_useful and not (failed or _is_useful(manifest, compiles)):
+            say("every compile is short, so ninja keeps its own order")
+            keys = {}
+        elif options.output:
+            reorder(order, options.output, options.most_heavy, by_chains)
             if reason := why_not_restart(manifest, options.output, first):
                 say(f"ninja keeps its own order and pools: {reason}")
-                return 1
+                keys = {}
     except (JobserverError, BadSyntax, OSError, MemoryError) as error:
         say(str(error) or "out of memory")
         return 2
-    print(json.dumps({"keys": list(keys.values())}))
+    print(json.dumps({"keys": list(keys.values()), "places": places}))
     return 0
 
 

@@ -2,7 +2,7 @@
 
 from jobserver.scheduler.budget import MemoryReading, Room
 from jobserver.scheduler.core import Demand, Scheduler
-from jobserver.scheduler.nodes import Job, Kind, Node, Order, Phase, State
+from jobserver.scheduler.nodes import Job, Kind, Node, Order, Phase, Place, Role, State
 from jobserver.scheduler.retries import Fault
 from jobserver.scheduler.stalls import Activity
 
@@ -16,6 +16,8 @@ __all__ = [
     "Node",
     "Order",
     "Phase",
+    "Place",
+    "Role",
     "Room",
     "Scheduler",
     "State",

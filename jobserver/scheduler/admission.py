@@ -1,7 +1,7 @@
 """Which waiting phases and jobs to start, given CPUs to fill."""
 
 import heapq
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from jobserver.costs.curve import FOREVER, Curve
 from jobserver.scheduler import tuning
@@ -40,7 +40,11 @@ class Admission:
         return self._outlook
 
     def in_turn(
-        self, phases: Collection[Phase], jobs: Collection[Job], now: float
+        self,
+        phases: Collection[Phase],
+        jobs: Collection[Job],
+        may_start: Callable[[Job], bool],
+        now: float,
     ) -> Iterator[Node]:
         """The most urgent first: whatever has the most seconds left until its job ends."""
         queue: list[tuple[bool, float, int, Node]] = []
@@ -53,9 +57,13 @@ class Admission:
             queue.append((not is_first, -urgency, phase.serial, phase))
         queue += [(not reuses_parent_slot(job), -job.urgency, job.serial, job) for job in jobs]
         heapq.heapify(queue)
+        out_of_turn = []
         while queue:
-            needs_own_slot, claimed, serial, node = heapq.heappop(queue)
+            needs_own_slot, claimed, serial, node = entry = heapq.heappop(queue)
             if isinstance(node, Job):
+                if not may_start(node):
+                    out_of_turn.append(entry)
+                    continue
                 if not self.admits_job(node):
                     continue  # short of memory, most are refused, and assessing them is the cost
                 # Starting one job changes the urgency of its siblings and of like files.
@@ -65,6 +73,10 @@ class Admission:
                     heapq.heappush(queue, entry)
                     continue
             yield node
+            if out_of_turn and node.has_begun:
+                queue += out_of_turn
+                out_of_turn.clear()
+                heapq.heapify(queue)
 
     def admits_job(self, job: Job) -> bool:
         """Not if it would only join the phases that already wait for memory."""

@@ -10,7 +10,7 @@ from jobserver.scheduler import tuning
 from jobserver.scheduler.admission import Admission, reuses_parent_slot
 from jobserver.scheduler.budget import Room, is_hopeless
 from jobserver.scheduler.forecast import Forecaster
-from jobserver.scheduler.nodes import DYING, Job, Kind, Node, Order, Phase, State
+from jobserver.scheduler.nodes import DYING, Job, Kind, Node, Order, Phase, Place, State
 from jobserver.scheduler.outsiders import Outsiders
 from jobserver.scheduler.pacing import look_ahead, seconds_to_next_reading
 from jobserver.scheduler.relief import relieve, to_thin_out
@@ -18,6 +18,7 @@ from jobserver.scheduler.retries import Fault, deserves_retry
 from jobserver.scheduler.scouting import Scout
 from jobserver.scheduler.slots import Slots
 from jobserver.scheduler.stalls import Activity, StallClock, longest_awaited
+from jobserver.scheduler.turns import Turns
 from jobserver.scheduler.waste import Waste
 from jobserver.scheduler.widening import beyond_typed_width
 
@@ -51,6 +52,7 @@ class Scheduler:
         self.cpus = cpus
         self.slots = Slots()
         self.forecaster = Forecaster()
+        self.turns = Turns()
         # Dictionaries as ordered sets, so that decisions can be repeated.
         self.started: dict[Phase, None] = {}
         self.waiting_phases: dict[Phase, None] = {}
@@ -95,6 +97,13 @@ class Scheduler:
         self.forecaster.meet(node)
         self._scout.see(node.source)
         self._enqueue(node)
+        if isinstance(node, Job):
+            self.turns.join(node)
+
+    def place(self, job: Job, place: Place) -> None:
+        """Its build tool's own order has become known."""
+        job.place = place
+        self.turns.join(job)
 
     def adopt(self, phase: Phase, now: float, age: float) -> None:
         """Watch a phase that started without asking."""
@@ -191,8 +200,10 @@ class Scheduler:
         if isinstance(node, Phase):
             self.forecaster.stop(node)
             self.started.pop(node, None)
-        elif isinstance(node, Job) and not node.has_begun:
-            self.forecaster.leave_queue(node)
+        elif isinstance(node, Job):
+            self.turns.leave(node)
+            if not node.has_begun:
+                self.forecaster.leave_queue(node)
         self.slots.remove(node)
         self._stall.note_progress(now)
 
@@ -206,7 +217,8 @@ class Scheduler:
     def demand(self) -> Demand:
         paused = [phase for phase in self.started if phase.state is State.PAUSED]
         scouts = self._scouts()
-        most_lent = self._most_lent if self._lighter_work_would_fit(paused) else 0
+        lends = not self.turns.step_under_way and self._lighter_work_would_fit(paused)
+        most_lent = self._most_lent if lends else 0
         return Demand(
             self.slots.load,
             len(self.waiting_jobs),
@@ -289,8 +301,8 @@ class Scheduler:
         )
 
     def _scouts(self) -> bool:
-        if self._typed_width == 1:
-            return False  # a make that we made parallel must not run further ahead as well
+        if self.turns.step_under_way:
+            return False
         seconds = self.forecaster.file_seconds
         phases = itertools.chain(self.started, self.waiting_phases)
         return self._scout.wants_token(
@@ -371,7 +383,8 @@ class Scheduler:
             self._heaviest_refused = 0.0
         if self.slots.load >= slots + spare or not (self.waiting_phases or self.waiting_jobs):
             return
-        for node in admission.in_turn(self.waiting_phases, self.waiting_jobs, now):
+        waiting = admission.in_turn(self.waiting_phases, self.waiting_jobs, self.turns.allows, now)
+        for node in waiting:
             if isinstance(node, Phase):
                 admitted = (
                     self._has_cpu(node, slots + spare)
@@ -380,7 +393,7 @@ class Scheduler:
                 )
             else:
                 assert isinstance(node, Job)
-                may_lend = self.slots.lent <= self._most_lent or reuses_parent_slot(node)
+                may_lend = reuses_parent_slot(node) or self._may_lend_to(node, slots)
                 may_lend &= not (self.cluster_is_full and node.cached)
                 admitted = self.slots.load < slots and may_lend and admission.admits_job(node)
             if admitted:
@@ -389,6 +402,13 @@ class Scheduler:
                 if self.slots.load >= slots + spare:
                     break
         self._heaviest_refused = max(admission.backlog, default=0.0)
+
+    def _may_lend_to(self, job: Job, slots: int) -> bool:
+        """In a slot that an earlier job has lent, a job gets ahead of its turn."""
+        if job.spawner and self.turns.step_under_way:
+            paused = sum(phase.state is State.PAUSED for phase in self.started)
+            return self.slots.load + self.slots.lent + paused < slots
+        return self.slots.lent <= self._most_lent
 
     def _break_stall(self, now: float) -> Orders:
         if not self._stall.is_stalled or any(phase.state in DYING for phase in self.started):
@@ -427,6 +447,8 @@ class Scheduler:
 
     def _start(self, node: Node, now: float) -> None:
         self._dequeue(node)
+        if isinstance(node, Job):
+            self.turns.note_start(node)
         self.slots.move(node, State.RUNNING)
         self._stall.note_progress(now)
         if isinstance(node, Phase):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from jobserver.costs.curve import Curve, Trace
 from jobserver.costs.records import Variant
@@ -39,6 +40,23 @@ class Kind(Enum):
     LIGHT = "light"  # a preprocessor or a query; it never waits for memory, and teaches nothing
     STEP = "step"  # any other heavy program of a job; we pause it, but never kill it
     RESERVATION = "reservation"  # memory that a Python task asked for; we never signal it
+
+
+class Role(Enum):
+    """What a job does, which decides whether it may change places: see turns.py."""
+
+    COMPILE = "compile"
+    LIBRARY = "library"  # it archives or links objects for later links
+    PROGRAM = "program"  # it links one
+    STEP = "step"  # anything else, which may write a file that a compile reads
+
+
+class Place(NamedTuple):
+    """Where a job stands in its build tool's own order."""
+
+    rank: int = 0
+    stretch: int = 0  # each step has one to itself, and so have the jobs between two steps
+    role: Role = Role.COMPILE
 
 
 class Node:
@@ -80,6 +98,7 @@ class Job(Node):
         failed_last_time: bool = False,
         remembered: dict[str, Curve] | None = None,
         spawner: str = "",
+        place: Place = Place(),  # noqa: B008
         typed_width: float = float("inf"),
     ) -> None:
         super().__init__(cpus=cpus, source=source, position=position)
@@ -88,6 +107,7 @@ class Job(Node):
         self.failed_last_time = failed_last_time
         self.remembered = remembered or {}  # curves from the history, by tool
         self.spawner = spawner  # the build tool that started it
+        self.place = place  # among that tool's jobs
         self.typed_width = typed_width  # how many jobs that tool would run without us
         self.seconds: dict[str, float] = {}  # forecast, by tool
         self.examples_seen = 0  # how many phases had finished when that forecast was made

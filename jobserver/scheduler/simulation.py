@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import Variant
-from jobserver.scheduler import Fault, Job, Node, Order, Phase, Scheduler, State
+from jobserver.scheduler import Fault, Job, Node, Order, Phase, Place, Scheduler, State
 from jobserver.scheduler.budget import MemoryReading, room_for
 from jobserver.scheduler.pacing import look_ahead
 
@@ -126,7 +126,8 @@ class Simulation:
     def _show_look_ahead(self) -> None:
         while self._has_ready_work() and len(self._jobs) < look_ahead(self.cpus):
             work = self._unseen.popleft()
-            job = Job(source=work.source, position=work.position)
+            place = Place(int(work.position))
+            job = Job(source=work.source, position=work.position, spawner="ninja", place=place)
             for step in work.steps():
                 if curve := self.remembered(work, step):
                     job.remembered[step.tool] = curve

@@ -90,7 +90,11 @@ def _would_be_running(node: Node) -> bool:
         return not (node.yielding or node.reserved)
     assert isinstance(node, Job) and node.parent
     elders = sum(
-        isinstance(job, Job) and job.spawner == node.spawner and job.serial < node.serial
+        isinstance(job, Job) and job.spawner == node.spawner and _turn(job) < _turn(node)
         for job in node.parent.children
     )
     return elders < node.typed_width
+
+
+def _turn(job: Job) -> tuple[int, int]:
+    return job.place.rank, job.serial

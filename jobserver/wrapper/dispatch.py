@@ -1,5 +1,6 @@
 """One turn of the wrapper: read, decide, carry out the orders, and offer the unused slots."""
 
+import contextlib
 import math
 import os
 import time
@@ -16,6 +17,7 @@ from jobserver.wrapper.sessions.base import Services
 from jobserver.wrapper.sessions.jobs import BuildTool
 from jobserver.wrapper.sessions.make import MakeSession
 from jobserver.wrapper.sessions.ninja import POLL_SECONDS, NinjaSession
+from jobserver.wrapper.steps import Steps
 from jobserver.wrapper.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ class Dispatcher:
         self._most_tokens = most_tokens
         self._audit = audit.Audit(pool) if isinstance(pool, OwnPool) else None
         self._probe = ActivityProbe(services.tree.helpers, services.server.pids)
+        self._steps = Steps(services.tree)
         self._tokens_in_stall = 0  # how many jobs may run, while one more token is on offer
         self._token_jobs: set[int] = set()  # their pids, at the last look
         self._typed_width = math.inf  # how many jobs would run at once without us
@@ -68,6 +71,10 @@ class Dispatcher:
         self._scheduler.set_widths(self._services.capacity.cap, narrowest)
         self._services.capacity.forget_ended_remote_compiles()
         self._scheduler.cluster_is_full = self._services.capacity.cluster_is_full
+        has_choice = self._scheduler.waiting_jobs or self._scheduler.waiting_phases
+        if has_choice or self._scheduler.started:
+            self._scheduler.turns.step_under_way = self._steps.any_under_way()
+            self._log.blame.has_run_steps |= self._scheduler.turns.step_under_way
         is_due = now >= watcher.due
         if is_due:
             watcher.read()
@@ -89,7 +96,11 @@ class Dispatcher:
 
     def _note_width(self, jobs_running: int) -> None:
         if jobs_running > self._typed_width:
-            self._log.interventions.add("widened")
+            self._log.blame.has_widened = True
+            for tool in self._tree.build_tools.values():
+                with contextlib.suppress(OSError):
+                    folder = os.readlink(f"/proc/{tool.child or tool.pid}/cwd")
+                    self._log.blame.folders[tool.pid] = folder
 
     def _collect_returns(self, pool: OwnPool) -> None:
         # Taking a token does not wake us, so this may be all that we see of a short job.

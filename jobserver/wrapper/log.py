@@ -4,6 +4,7 @@ import time
 
 from jobserver.errors import describe_fault
 from jobserver.messages import say
+from jobserver.wrapper.blame import Blame
 from jobserver.wrapper.recorder import Journal
 
 
@@ -12,7 +13,7 @@ class Log:
         self.journal = journal  # None once the run's record is closed
         self.now = 0.0  # seconds since the start, as of the last `tick`
         self.interrupted = False  # by a signal or the time limit
-        self.interventions: set[str] = set()  # "widened", "reordered"
+        self.blame = Blame()
         self.governed_cpu_seconds = 0.0
         self._began = began
         self._verbosity = verbosity

@@ -1,4 +1,4 @@
-"""Derives a manifest that starts long compiles first, for graphs larger than the look-ahead.
+"""Finds ninja's own order, and for graphs larger than the look-ahead derives a better manifest.
 
 It runs in another process: a large manifest takes seconds and more memory than the wrapper has.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jobserver.ninja import CMAKE_MARKER
 from jobserver.ninja.options import NinjaOptions
+from jobserver.scheduler import Place, Role
 from jobserver.system.subprocesses import module_command
 
 
@@ -18,7 +19,7 @@ def has_static_pools(folder: str) -> bool:
 
 
 class WaitingNinja(NamedTuple):
-    """A ninja whose jobs all wait at the gate."""
+    """A ninja with more jobs at the gate than can start."""
 
     exe: str
     folder: str  # where it builds, after its -C
@@ -28,10 +29,17 @@ class WaitingNinja(NamedTuple):
 
 
 class Reordering:
-    """The process that writes `derived`, unless restarting the ninja is useless or unsafe."""
+    """The process that reads the manifest. It writes `derived` if `may_restart`."""
 
     def __init__(
-        self, ninja: WaitingNinja, *, derived: str, history: str, most_heavy: int, verbose: bool
+        self,
+        ninja: WaitingNinja,
+        *,
+        derived: str,
+        may_restart: bool,
+        history: str,
+        most_heavy: int,
+        verbose: bool,
     ) -> None:
         """Raises OSError if the process cannot be started."""
         import subprocess
@@ -40,7 +48,8 @@ class Reordering:
         with open(first_run, "w") as file:
             json.dump([ninja.exe, ninja.options.targets, ninja.steps_run, ninja.loaded_at], file)
         arguments = [f"--history={history}", f"--most-heavy={most_heavy}", "--if-useful"]
-        arguments += [f"--first-run={first_run}", "--", ninja.options.manifest, derived]
+        arguments += [f"--first-run={first_run}", "--", ninja.options.manifest]
+        arguments += [derived] if may_restart else []
         self._process = subprocess.Popen(
             module_command("jobserver.ninja.reorder", *arguments),
             cwd=ninja.folder,
@@ -52,21 +61,24 @@ class Reordering:
         self._pipe = self._process.stdout
         self._output = bytearray()
         self.derived = derived
+        self.places: dict[str, Place] = {}  # by the digest of a command
+        self.sources: list[str] = []  # in their original order; empty unless ninja should restart
         self.pid = self._process.pid
         self.fd = self._pipe.fileno()
 
-    def read(self) -> list[str] | None:
-        """Call when `fd` is readable. None while there is more to come.
-
-        Then `fd` is closed, and this gives the keys of the compiled files in their original order,
-        or an empty list if ninja must keep its own manifest.
-        """
+    def read(self) -> bool:
+        """Call when `fd` is readable. True once the answer is whole, and `fd` is closed."""
         if chunk := os.read(self.fd, 1 << 20):
             self._output += chunk
-            return None
+            return False
         self._pipe.close()
-        keys: list[str] = json.loads(self._output)["keys"] if self._process.wait() == 0 else []
-        return keys
+        if self._process.wait() == 0:
+            answer = json.loads(self._output)
+            self.sources = answer["keys"]
+            for key, (rank, stretch, role) in answer["places"].items():
+                self.places[key] = Place(rank, stretch, Role(role))
+        self._output.clear()
+        return True
 
     def cancel(self) -> None:
         """Does nothing once `read` has given its answer."""

@@ -130,12 +130,10 @@ class Supervisor:
         log = self._log
         # A daemon from outside the build may have run the compilers.
         cpu_seconds = max(processes.cpu_seconds_of_descendants(), log.governed_cpu_seconds)
-        done, hint = " and ".join(sorted(log.interventions, reverse=True)), ""
-        if status and done and not (log.interrupted or self._launch.settings.keep_j):
-            hint = (
-                f"we {done} this build. If it works without us, it may lack a dependency: "
-                "--keep-j runs it with its own -j and order."
-            )
+        oom_kills, hint = self._services.oom_kills.since_start(), ""
+        if status and not (oom_kills or log.interrupted or self._launch.settings.keep_j):
+            has_reordered = self._services.scheduler.turns.has_reordered
+            hint = log.blame.hint(has_reordered, has_compiled=log.governed_cpu_seconds > 0)
         log.record(
             "finish",
             status=os.waitstatus_to_exitcode(status),
@@ -145,7 +143,7 @@ class Supervisor:
             governed_cpu_seconds=round(log.governed_cpu_seconds, 3),
             ungoverned_cpu_seconds=round(self._ungated.cpu_seconds, 3),
             ungoverned_peak_bytes=round(self._ungated.peak_bytes),
-            oom_kills=self._services.oom_kills.since_start(),
+            oom_kills=oom_kills,
             hint=hint,
         )
         assert log.journal

@@ -143,10 +143,10 @@ def test_only_a_compile_with_no_swap_is_given_up(kind, may_swap, given_up):
     assert ((Order.GIVE_UP, phase) in timeline.scheduler.decide(timeline.now, room, 1)) == given_up
 
 
-@pytest.mark.parametrize(("typed_width", "most_put_off"), [(1, 0), (8, 5)])
-def test_looking_ahead_puts_off_little_and_only_in_a_parallel_make(typed_width, most_put_off):
+@pytest.mark.parametrize(("step_under_way", "most_put_off"), [(True, 0), (False, 5)])
+def test_looking_ahead_puts_off_little_and_passes_no_step(step_under_way, most_put_off):
     timeline, short = Timeline(cpus=1, budget=1000), curve((0.1, 5), (10, 5))
-    timeline.scheduler.set_widths(1, typed_width)
+    timeline.scheduler.turns.step_under_way = step_under_way
     timeline.scheduler.expect_long_files({"long.cu": 100})
     timeline.phase("first.c", short, short)
     timeline.decide()

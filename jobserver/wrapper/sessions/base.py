@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from jobserver.gate.protocol import Exit, ProtocolError, parse_exit
-from jobserver.scheduler import Node, Order, Scheduler, State
+from jobserver.scheduler import Node, Order, Phase, Scheduler, State
+from jobserver.toolchains.commands import is_probe
 from jobserver.wrapper.capacity import Capacity
 from jobserver.wrapper.history_lookup import HistoryLookup
 from jobserver.wrapper.log import Log
@@ -78,11 +79,19 @@ class Session:
         elif fields[0] == "unrepeatable":
             self.on_unrepeatable()
         elif fields[0] == "exited":
-            self.on_exit(parse_exit(fields))
+            self.on_exit(ending := parse_exit(fields))
             self.child = 0
+            self._note_failure(ending)
         else:
             raise ProtocolError("unknown message")
         return fields[0] != "started"
+
+    def _note_failure(self, ending: Exit) -> None:
+        node, services = self.node, self.services
+        has_failed = ending.status and isinstance(node, Phase) and node.state is State.ENDED
+        if has_failed and not (ending.interrupted_by or is_probe(f"/{node.source}")):
+            is_beside_step = services.scheduler.turns.step_under_way
+            services.log.blame.note_phase_failure(ending.errors, is_beside_step)
 
     def on_start(self, holds_stdout: bool) -> None:
         """Its stub has forked the program."""

@@ -4,11 +4,15 @@ import math
 import os
 
 from jobserver.gate.protocol import Exit, Hello
-from jobserver.scheduler import Job, Order
+from jobserver.scheduler import Job, Order, Place, Role
 from jobserver.system import processes
 from jobserver.toolchains.commands import describe_command, is_probe
+from jobserver.toolchains.drivers import is_compile
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Orders, Services, Session
+
+_MOST_PIDS = 1 << 22
+_UNRANKED = 1 << 30  # after every job whose rank is known
 
 
 class BuildTool(Session):
@@ -34,6 +38,14 @@ class BuildTool(Session):
     def may_want_token(self) -> bool:
         """It runs fewer jobs than it would without us. We cannot see whether it has more."""
         return self.spends_tokens and len(processes.children_of(self.pid)) < self.typed_width
+
+    def place_of(self, job: "JobSession") -> Place:
+        """Jobs race to the gate, but their pids show the order in which the tool wanted them.
+
+        We cannot see what lies between two of them, so each has a stretch of its own.
+        """
+        rank = _UNRANKED + (job.pid - self.pid) % _MOST_PIDS
+        return Place(rank, rank, Role.COMPILE if is_compile(job.command) else Role.STEP)
 
     def job_arrived(self, job: "JobSession") -> None:
         """Also called after the tool has left, for a job that was on its way to the gate."""
@@ -67,13 +79,13 @@ class JobSession(Session):
         self.threads = compiled.threads if compiled else 1
         curves = lookup.curves_of_job(source)
         self.job = Job(
-            # Jobs that the scheduler knows nothing of start in the order that they came.
-            source="" if services.settings.keep_j else source,
+            source=source,
             position=lookup.positions.get(source, 0),
             cached="ccache " in command,
             failed_last_time=bool(source) and lookup.history.failed_last_time(source),
             remembered=curves,
             spawner=hello.spawner_id,
+            place=self.tool.place_of(self) if self.tool else Place(),
             typed_width=self.tool.typed_width if self.tool else math.inf,
         )
         self.enter(self.job)
@@ -129,6 +141,8 @@ class JobSession(Session):
         super().leave()
         interrupted = self.status != 0 and (log.interrupted or not began)
         log.record("end", id=self.id, status=exit_code(self.status), interrupted=interrupted)
+        if self.status and not interrupted and self.job.place.role is Role.COMPILE:
+            log.blame.note_compile_failure()
         if self.tool:
             self.tool.job_left(self, began)
 

@@ -9,10 +9,14 @@ import time
 from enum import Enum
 
 from jobserver.gate.protocol import Exit, Hello
+from jobserver.make.inherited import Inherited, inherited_pool
+from jobserver.make.makeflags import parse_makeflags
+from jobserver.ninja import digest
 from jobserver.ninja.options import NinjaOptions
-from jobserver.scheduler import Job, Node, Order, State
+from jobserver.scheduler import Job, Node, Order, Place, Role, State
 from jobserver.scheduler.pacing import look_ahead
 from jobserver.system import processes
+from jobserver.system.executables import contains
 from jobserver.wrapper.reorder import Reordering, WaitingNinja, has_static_pools
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Services
@@ -24,6 +28,7 @@ _LONGEST_SURVEY = 2.0
 _MOST_SURVEYS = 8  # the first waves of jobs may only check the manifest, or generate headers
 _OLD_INTERRUPTED_STATUS = 2  # ninja before 1.13, which also exits 1 for any failure
 _MOST_STARVED_STARTS = 3
+_LONGEST_SETTLING = 0.5  # a job that leaves a daemon behind may never be collected
 
 
 class Stage(Enum):
@@ -31,7 +36,7 @@ class Stage(Enum):
 
     RUNNING = "running"  # its jobs start as the scheduler sees fit
     SURVEYING = "surveying"  # its first jobs are held until all have come, to choose among them
-    REORDERING = "reordering"  # they stay held, while another process derives a manifest
+    REORDERING = "reordering"  # they stay held, while another process reads the manifest
     RELAUNCHING = "relaunching"  # it is being killed, to start again on that manifest
     FAILED = "failed"  # a job has failed; those that run may finish, and the rest are held
     DISMISSED = "dismissed"  # the held jobs have been ended, and ninja is about to exit
@@ -49,7 +54,13 @@ class NinjaSession(BuildTool):
         self._folder = os.path.join(hello.cwd, options.folder)
         default = services.capacity.real_cpus + 2
         self.typed_width = default if options.jobs is None else options.jobs or math.inf
-        self._as_typed = options.jobs == 1 or services.settings.keep_j
+        self._is_ninja = bool(contains(hello.exe, b"usage: ninja ["))  # and not samurai or n2
+        is_client = options.jobs is None and contains(hello.exe, b"--jobserver-auth=")
+        self._makeflags = self._with_own_pool(hello.makeflags) if is_client else ""
+        if self._makeflags or not self._is_ninja:
+            self.typed_width = math.inf  # it keeps to a limit that we do not know
+        has_own_limit = options.jobs == 1 or bool(self._makeflags) or self._is_pinned()
+        self._as_typed = has_own_limit or services.settings.keep_j or not self._is_ninja
         self.is_widened = not self._as_typed
         self.width = self.typed_width if self._as_typed else self._look_ahead()
         self._stage = Stage.RUNNING
@@ -58,6 +69,8 @@ class NinjaSession(BuildTool):
         self._survey_began = self._last_arrival = 0.0
         self._steps_run: list[str] = []  # the commands that came before its first compiles
         self._reordering: Reordering | None = None
+        self._places: dict[str, Place] = {}
+        self._just_ended: dict[Job, tuple[int, float]] = {}  # with the pid and the time
         self._failures, self._failed_code = 0, 1
         self._unreported: list[int] = []  # jobs that ended, whose output it may still be reading
         self._starved_starts = 0
@@ -73,6 +86,22 @@ class NinjaSession(BuildTool):
             width=0 if self.width == math.inf else self.width,
         )
         self._launch(hello.argv[1:] if self._as_typed else options.arguments(int(self.width)))
+
+    def _with_own_pool(self, makeflags: str) -> str:
+        """MAKEFLAGS with only the pool that the build has made. Empty if it has made none."""
+        flags, ours = parse_makeflags(makeflags), self.services.capacity.pool
+        for auth in reversed(flags.auths):
+            option = f"--jobserver-auth={auth}"
+            if inherited_pool(self.pid, option, ours, ()) is Inherited.FOREIGN:
+                return makeflags if auth == flags.auths[-1] else flags.text(option)
+        return ""
+
+    def _is_pinned(self) -> bool:
+        """The build keeps it to some of the CPUs, as with taskset, which more jobs would crowd."""
+        try:
+            return len(os.sched_getaffinity(self.pid)) < self.services.capacity.real_cpus
+        except OSError:  # it has been killed already
+            return False
 
     def _look_ahead(self) -> int:
         services, capacity = self.services, self.services.capacity
@@ -91,14 +120,18 @@ class NinjaSession(BuildTool):
         )
 
     def _launch(self, arguments: list[str], *orders: str) -> None:
-        # Without MAKEFLAGS it takes no tokens itself.
+        # It takes no tokens from our pool: its jobs wait at the gate.
+        flags = ["set", "MAKEFLAGS", self._makeflags] if self.job_makeflags else []
         self.connection.send(
-            *("go", "watch", *(["set", "MAKEFLAGS", ""] if self.job_makeflags else [])),
+            *("go", "watch", *flags),
             *self.spawner_orders("gates" if self._as_typed else "widened"),
             *(*orders, "exec", self._hello.argv[0], *arguments),
         )
 
     # Its jobs
+
+    def place_of(self, job: JobSession) -> Place:
+        return self._places.get(digest(job.command)) or super().place_of(job)
 
     def job_arrived(self, job: JobSession) -> None:
         if self.connection.is_abandoned:
@@ -115,16 +148,10 @@ class NinjaSession(BuildTool):
         self._last_arrival = self.services.log.now
         if self._stage is not Stage.RUNNING:
             self.services.scheduler.hold(job.node)
+        elif job.source and not self._reordering:
+            self._read_manifest(may_restart=False)
 
     def job_started(self, job: JobSession) -> None:
-        log = self.services.log
-        if "reordered" not in log.interventions:
-            waiting = (other.node for other in self._jobs if not other.node.has_begun)
-            if any(node.serial < job.node.serial for node in waiting):
-                log.interventions.add("reordered")
-        self._warn_of_divided_jobs()
-
-    def _warn_of_divided_jobs(self) -> None:
         """vLLM and others divide MAX_JOBS by NVCC_THREADS for a pool, which we cannot widen."""
         threads, cap = os.environ.get("NVCC_THREADS", ""), self.services.capacity.cap
         is_divided = threads.isdecimal() and self.typed_width == max(1, cap // max(1, int(threads)))
@@ -144,9 +171,12 @@ class NinjaSession(BuildTool):
             return
         if self._surveys_left:
             self._steps_run.append(job.command)
+        if self._places and job.status == 0:
+            self._keep_place_of(job)
         self._unreported = [*filter(processes.exists, self._unreported), job.pid]
         has_failed = job.status != 0 and not job.connection.is_abandoned
-        if has_failed and self._stage is Stage.RUNNING:
+        # Another program would report each job that we end as a failure of its own.
+        if has_failed and self._stage is Stage.RUNNING and self._is_ninja:
             self._failures += 1
             code = exit_code(job.status) or 1
             self._failed_code = code if code > 0 else 128 - code
@@ -154,6 +184,24 @@ class NinjaSession(BuildTool):
                 self._stage = Stage.FAILED
                 for each in self._jobs:
                     self._hold_if_not_begun(each)
+
+    def _keep_place_of(self, job: JobSession) -> None:
+        """Until ninja has shown us what waited for it, which may be a step with an early turn."""
+        scheduler, now = self.services.scheduler, self.services.log.now
+        keeper = Job(cpus=0, spawner=self.id, place=job.job.place)
+        scheduler.add(keeper, None, now)
+        scheduler.hold(keeper)
+        self._just_ended[keeper] = job.pid, now
+
+    def _free_places(self) -> None:
+        scheduler, now = self.services.scheduler, self.services.log.now
+        # In this order: once ninja has collected a job, it sleeps only after starting all it can.
+        gone = [job for job, (pid, _) in self._just_ended.items() if not processes.exists(pid)]
+        settled = gone if gone and self._all_jobs_announced() else []
+        for job, (_, ended) in list(self._just_ended.items()):
+            if job in settled or now > ended + _LONGEST_SETTLING or self._stage is Stage.DISMISSED:
+                scheduler.remove(job, now)
+                del self._just_ended[job]
 
     def _hold_if_not_begun(self, job: JobSession) -> None:
         # A compile that is all waiting for memory would not have been started without us.
@@ -171,7 +219,9 @@ class NinjaSession(BuildTool):
 
     def release_oldest(self) -> None:
         """The jobs that run are blocked, and may be waiting for it."""
-        self.services.scheduler.release([min(self.held_back(), key=lambda node: node.serial)])
+        held = self.held_back()
+        first = min(held, key=lambda node: node.place.rank if isinstance(node, Job) else -1)
+        self.services.scheduler.release([first])
 
     def dismiss_job(self, job: JobSession) -> None:
         if self._as_typed:
@@ -181,9 +231,12 @@ class NinjaSession(BuildTool):
 
     def poll(self) -> bool:
         """Take the next step that no message will prompt. True to be called again soon."""
+        self._free_places()
         if self._stage is Stage.SURVEYING:
             return self._finish_survey()
-        return self._stage is Stage.FAILED and self._dismiss_held_jobs()
+        if self._stage is Stage.FAILED:
+            return self._dismiss_held_jobs()
+        return bool(self._just_ended and self.services.scheduler.waiting_jobs)
 
     # Choosing among its first jobs
 
@@ -204,13 +257,12 @@ class NinjaSession(BuildTool):
         if not (full or quiet or now - self._survey_began > _LONGEST_SURVEY):
             return True
         # By now it has regenerated its manifest, and a build with nothing to do never gets here.
-        may_restart = self._options.may_reorder and not (self._as_typed or self._failures)
-        compiles = any(job.source for job in self._jobs)
-        if may_restart and compiles and (full or has_static_pools(self._folder)):
-            with contextlib.suppress(OSError):
-                self._begin_reordering()
-        if self._stage is Stage.SURVEYING:
-            self._release()
+        if any(job.source for job in self._jobs) and not self._reordering:
+            may_restart = full or has_static_pools(self._folder)
+            if self._read_manifest(may_restart and not self._failures):
+                self._stage = Stage.REORDERING
+                return False
+        self._release()
         return False
 
     def _all_jobs_announced(self) -> bool:
@@ -220,23 +272,30 @@ class NinjaSession(BuildTool):
     def _release(self) -> None:
         self._stage = Stage.RUNNING
         self.services.tree.detach(self.node)
-        # They raced to the gate, but their pids show the order in which ninja wanted them.
-        # A pid below ninja's own was given out after the numbers wrapped round.
-        jobs = sorted(self._jobs, key=lambda job: (job.pid < self.child, job.pid))
+        jobs = sorted(self._jobs, key=lambda job: job.job.place.rank)
         self.services.scheduler.release([job.job for job in jobs if job.node.state is State.HELD])
 
-    def _begin_reordering(self) -> None:
+    def _read_manifest(self, may_restart: bool) -> bool:
+        """Only the manifest shows a step that is not ready yet, so until then no job moves."""
+        services = self.services
+        has_choice = may_restart or len(self._jobs) > services.capacity.cap
+        if has_choice and self._options.may_reorder and not self._as_typed:
+            with contextlib.suppress(OSError):
+                self._begin_reordering(may_restart)
+        return self._reordering is not None
+
+    def _begin_reordering(self, may_restart: bool) -> None:
         services = self.services
         self._reordering = Reordering(
             WaitingNinja(
                 self._hello.exe, self._folder, self._options, self._steps_run, self._loaded_at
             ),
             derived=os.path.join(services.folder, f"derived-{self.id}.ninja"),
+            may_restart=may_restart,
             history=services.lookup.history.path,
             most_heavy=max(services.capacity.cap, int(self.width) // 2),
             verbose=services.settings.verbosity > 0,
         )
-        self._stage = Stage.REORDERING
         services.tree.helpers.add(self._reordering.pid)
         services.server.watch(self._reordering.fd, self._read_reordering, owner=self.connection)
 
@@ -244,27 +303,33 @@ class NinjaSession(BuildTool):
         assert self._reordering
         services = self.services
         services.server.unwatch(self._reordering.fd)
-        if (sources := self._reordering.read()) is None:
+        if not self._reordering.read():
             services.server.watch(self._reordering.fd, self._read_reordering, owner=self.connection)
             return
         services.tree.helpers.discard(self._reordering.pid)
-        if sources and not services.log.interrupted:
+        self._places = self._reordering.places
+        for job in self._jobs:
+            services.scheduler.place(job.job, self.place_of(job))
+        if (sources := self._reordering.sources) and not services.log.interrupted:
             services.lookup.positions.update((key, at) for at, key in enumerate(sources, start=1))
             # None of its jobs has run, and SIGKILL spares them ninja's clean-up of their outputs.
             self._stage = Stage.RELAUNCHING
             self.connection.send("signal", signal.SIGKILL.value)
-        else:
+        elif self._stage is Stage.REORDERING:
             self._release()
 
     def _relaunch(self, derived: str) -> None:
         self._jobs.clear()
         self._release()
+        # A compile that we moved up to a step comes first, and must not pass for the next in turn.
+        places = self._places.values()
+        self._surveys_left = int(any(p.stretch and p.role is Role.COMPILE for p in places))
         # A new id, so that a late job of the first run is not taken for one of the second.
         tree, log = self.services.tree, self.services.log
         tree.forget(self)
         self.id = tree.new_id()
         self.register()
-        log.interventions.add("reordered")
+        self.services.scheduler.turns.has_reordered = True
         log.record("ninja", id=self.id, folder=self._folder, width=self.width, derived=True)
         self.connection.send("again")
         arguments = self._options.for_derived(derived).arguments(int(self.width))
@@ -311,11 +376,12 @@ class NinjaSession(BuildTool):
 
     def leave(self) -> None:
         super().leave()
-        if self._stage is Stage.REORDERING and self._reordering:
+        if self._reordering and self._reordering.pid in self.services.tree.helpers:
             self.services.tree.helpers.discard(self._reordering.pid)
             self.services.server.unwatch(self._reordering.fd)
             self._reordering.cancel()
         self._stage = Stage.DISMISSED
+        self._free_places()
         if self.connection.is_abandoned:
             self.services.scheduler.release(self._held_nodes())
         else:

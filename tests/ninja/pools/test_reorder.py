@@ -1,15 +1,18 @@
 import json
+import random
 import subprocess
 import sys
+import time
 
 import pytest
 
 from jobserver.costs.classes import ATTENTION, CUDA, CXX, C, class_of_source
 from jobserver.costs.history import History
 from jobserver.costs.keys import project_and_key
+from jobserver.ninja import digest
 from jobserver.ninja.manifest.reader import read_manifest
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
-from tests.toolchain import NINJAS
+from tests.toolchain import NINJAS, versioned
 
 RULES = "rule run\n  command = echo $out >> log; touch $out\n"
 
@@ -27,10 +30,12 @@ def compiles(tree, *names, after=""):
     return "".join(f"build {name}.o: run {name}{after}\n" for name in names)
 
 
-def reorder(tree, text, *options):
+def reorder(tree, text, *options, version="ninja-system", steps_run=()):
     (tree / "build.ninja").write_text(text)
-    output = tree.parent / "private/a b.ninja"
+    output, first_run = tree.parent / "private/a b.ninja", tree.parent / "private/first.json"
+    first_run.write_text(json.dumps([versioned(version), [], steps_run, time.time() + 1]))
     command = [sys.executable, "-m", "jobserver.ninja.reorder", "build.ninja", output, *options]
+    command += ["--first-run", first_run]
     return output, subprocess.run(command, cwd=tree, capture_output=True, text=True)
 
 
@@ -41,13 +46,13 @@ def start_order(tree, manifest, version="ninja-system"):
     return [name.removesuffix(".o") for name in order]
 
 
-def test_steps_then_classes(tree):
+def test_compiles_go_by_class_and_steps_stay_where_they_are(tree):
     names = ["a.c", "b.cpp", "c.cu", "flash_fwd.cu"]
     before = set(tree.iterdir()) | {tree / name for name in [*names, "build.ninja"]}
     output, result = reorder(tree, RULES + compiles(tree, *names) + "build z: run\nbuild y: run\n")
-    assert json.loads(result.stdout) == {"keys": [project_and_key(str(tree / n))[1] for n in names]}
+    assert json.loads(result.stdout)["keys"] == [project_and_key(str(tree / n))[1] for n in names]
     assert set(tree.iterdir()) == before
-    assert start_order(tree, output) == ["z", "y", *reversed(names)]
+    assert start_order(tree, output) == [*reversed(names), "z", "y"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_only_short_compiles_keep_their_order(tree, remember, name, text, second
         remember(tree / name, gib=0.1, seconds=seconds)
     history = tree.parent / "history.sqlite"
     output, result = reorder(tree, manifest, "--if-useful", "--history", history)
-    assert (result.returncode, output.exists()) == (int(not useful), useful)
+    assert (bool(json.loads(result.stdout)["keys"]), output.exists()) == (useful, useful)
 
 
 def test_our_pools_are_lifted_even_from_short_compiles(tree):
@@ -77,13 +82,73 @@ def test_our_pools_are_lifted_even_from_short_compiles(tree):
     assert read_manifest(str(output)).pools == {"jobserver_compile": 0}
 
 
-def test_history_orders_and_a_generators_compile_moves_up_with_its_user(tree, remember, tmp_path):
-    for name, seconds in {"quick.cu": 1, "slow.c": 90, "middle.cpp": 9, "tool.c": 2}.items():
-        remember(tree / name, gib=1, seconds=seconds)
-    text = RULES + compiles(tree, "quick.cu", "middle.cpp", "tool.c")
-    text += compiles(tree, "slow.c", after=" || made.h") + "build made.h: run tool.c.o\n"
+def test_no_compile_passes_a_generator_that_waits_for_its_own_compile(tree, remember, tmp_path):
+    seconds = {"tool.c": 1, "quick.cu": 2, "middle.cpp": 9, "other.c": 3, "slow.c": 90}
+    for name in seconds:
+        remember(tree / name, gib=1, seconds=seconds[name])
+    text = RULES + compiles(tree, "tool.c") + "build made.h: run tool.c.o\n"
+    text += compiles(tree, *list(seconds)[1:])
     output, _ = reorder(tree, text, "--history", tmp_path / "history.sqlite")
-    assert start_order(tree, output) == ["tool.c", "made.h", "slow.c", "middle.cpp", "quick.cu"]
+    expected = ["tool.c", "made.h", "slow.c", "middle.cpp", "quick.cu", "other.c"]
+    assert start_order(tree, output) == expected
+
+
+@pytest.mark.parametrize("version", NINJAS)
+@pytest.mark.parametrize("seed", range(4))
+def test_on_random_graphs_we_know_ninjas_order_and_no_edge_passes_a_step(tree, version, seed):
+    rng, lines, outputs, steps = random.Random(seed), [], [], []
+    for number in range(30):
+        kind = rng.choice(["step", "library", *["c", "cpp", "attention.cu"] * 2, "c", "c"])
+        objects = [name for name in outputs if name.endswith(".o")]
+        if kind == "library" and objects:
+            lines.append(f"build l{number}.a: run {rng.choice(objects)}\n")
+        elif kind in ("step", "library"):
+            steps.append(f"s{number}")
+            needs = rng.sample(outputs, min(len(outputs), rng.randint(0, 2)))
+            lines.append(f"build s{number}: run {' '.join(needs)}\n")
+        else:
+            after = f" || {rng.choice(steps)}" if steps and rng.random() < 0.2 else ""
+            lines.append(compiles(tree, f"f{number}.{kind}", after=after))
+        outputs.append(lines[-1].split()[1].rstrip(":"))
+    rng.shuffle(lines)
+    output, result = reorder(tree, RULES + "".join(lines), version=version)
+    own = start_order(tree, "build.ninja", version)
+    places = json.loads(result.stdout)["places"]
+    outputs.sort(key=lambda name: places[digest(f"echo {name} >> log; touch {name}")])
+    assert [name.removesuffix(".o") for name in outputs] == own
+
+    ninja(tree, "-t", "clean", version=version)
+    ours = start_order(tree, output, version)
+    for step in steps:
+        assert set(ours[: ours.index(step)]) == set(own[: own.index(step)])
+
+
+@pytest.mark.parametrize(
+    ("edge", "role"),
+    [
+        ("a.o: run a.c\n  line = unknown-compiler a.c", "compile"),
+        ("a.gz: run a.c\n  line = gzip -c a.c > a.gz", "step"),
+        ("a.h: run a.c\n  line = gcc a.c -o gen && ./gen > a.h", "step"),
+        ("a.h: run a.o\n  line = nm a.o > a.h", "step"),
+        ("liba.so.1.2: run a.o\n  line = gcc -shared a.o", "library"),
+        ("app: run a.o\n  line = gcc a.o -o app\n  POST_BUILD = :", "program"),
+        ("app: run a.o\n  line = gcc a.o -o app\n  POST_BUILD = ./app > a.h", "step"),
+    ],
+)
+def test_whatever_might_write_a_header_is_a_step(tree, edge, role):
+    _, result = reorder(tree, f"rule run\n  command = $line\nbuild {edge}\n")
+    assert [place[2] for place in json.loads(result.stdout)["places"].values()] == [role]
+
+
+def test_compiles_that_move_up_to_a_step_cannot_fill_the_look_ahead(tree, remember, tmp_path):
+    names = [f"{number}.c" for number in range(9)]
+    for number, name in enumerate(names):
+        remember(tree / name, gib=1, seconds=90 + number if number > 5 else 1)
+    text = RULES + "build step: run\n" + compiles(tree, *names)
+    output, _ = reorder(tree, text, "--most-heavy=2", "--history", tmp_path / "history.sqlite")
+    derived = read_manifest(str(output))
+    assert [derived.pools.get(edge.pool) for edge in derived.edges] == [None, 2, 2, 2] + [None] * 6
+    assert [edge.outputs[0][0] for edge in derived.edges] == list("s876012345")
 
 
 def test_a_run_at_the_end_is_spread_over_the_whole_build(tree):
@@ -114,12 +179,11 @@ def test_long_work_with_a_short_chain_starts_first_in_every_ninja(tree, version)
     text = RULES + compiles(tree, "a.cpp", "b.cpp", "c.cpp", "attention.cu", "unwanted.cpp")
     text += (
         "build base.so: run a.cpp.o b.cpp.o\nbuild cpu.so: run c.cpp.o | base.so\n"
-        "build nccl: run\nbuild check: run\n"
-        "build cuda.so: run attention.cu.o | cpu.so || nccl |@ check\ndefault cuda.so\n"
+        "build cuda.so: run attention.cu.o | cpu.so |@ check\nbuild check: run\ndefault cuda.so\n"
     )
-    output, _ = reorder(tree, text)
+    output, _ = reorder(tree, text, version=version)
     order = start_order(tree, output, version)
-    assert [name for name in order if name != "check"][:2] == ["nccl", "attention.cu"]
+    assert order[0] == "attention.cu"
     assert "unwanted.cpp" not in order
     assert commands(tree, output, version) == commands(tree, "build.ninja", version)
     assert "spacers" not in (tree / ".ninja_log").read_text()
@@ -137,8 +201,8 @@ def test_the_file_that_failed_last_time_goes_first(tree, version):
     history.note_failure(history.key_of(str(tree / "broken.c")))
     history.close()
     text = RULES + compiles(tree, "a.c", "b.c", "broken.c")
-    text += "build base.so: run a.c.o b.c.o\nbuild app: run broken.c.o | base.so\n"
-    output, _ = reorder(tree, text, "--if-useful")
+    text += "build base.so: run a.c.o b.c.o\nbuild app.so: run broken.c.o | base.so\n"
+    output, _ = reorder(tree, text, "--if-useful", version=version)
     assert start_order(tree, output, version)[0] == "broken.c"
 
 
