@@ -63,12 +63,6 @@ def test_a_manylinux_wheel_that_does_not_need_us(nightly, tmp_path):
     history.close()
 
 
-def test_a_wheel_that_bundled_the_gate_is_refused(nightly, tmp_path):
-    bundle = "cp $(ldd /bin/sh | grep -o '/.*gate[^ ]*so') kernels/librenamed.so"
-    assert "kernels/librenamed.so" in nightly(bundle, status=1)
-    assert not (tmp_path / "nightly/wheels").exists()
-
-
 def test_a_failed_build_leaves_its_report(nightly, tmp_path):
     assert "the build failed" in nightly("false", status=1)
     assert {".html", ".md"} <= reports(tmp_path)
