@@ -17,6 +17,7 @@ from jobserver.wrapper.history_lookup import HistoryLookup
 from jobserver.wrapper.launch import Launch
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.recorder import Journal
+from jobserver.wrapper.serial_makes import SerialMakes
 from jobserver.wrapper.sessions.base import Services, Session
 from jobserver.wrapper.sessions.greeter import Greeter
 from jobserver.wrapper.sessions.ninja import NinjaSession
@@ -68,7 +69,7 @@ class Supervisor:
         )
         self._services = services = Services(
             *(settings, scheduler, tree, log, lookup, capacity, server, temporaries),
-            *(OomKills(launch.meter, launch.oom_kills_before), launch.folder),
+            *(OomKills(launch.meter, launch.oom_kills_before), SerialMakes(log), launch.folder),
         )
         watcher = Watcher(
             *(scheduler, tree, log, capacity, launch.meter, settings.memory, self._ungated),

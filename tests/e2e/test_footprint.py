@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.e2e.harness import JOBSERVER
+from tests.e2e.harness import JOBSERVER, is_stopped, wait_until
 from tests.toolchain import TOOLS, need, unavailable
 
 x86_64_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about x86-64")
@@ -228,3 +228,39 @@ def test_a_static_change_of_user_where_only_root_can_read_the_package(public):
     wrapper = ["/usr/bin/python3", "-B", *JOBSERVER[1:], "-q"]
     command = [build(public, DROP_ROOT, "-static"), "id", "-u"]
     assert public.run(*private_cache, *wrapper, *command) == "65534\n"
+
+
+NO_LIST_OF_CHILDREN = """#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+static int hidden(const char *path) { return strstr(path, "/children") && (errno = ENOENT); }
+int openat(int at, const char *path, int flags, ...) {
+  return hidden(path) ? -1 : syscall(SYS_openat, at, path, flags, 0666);
+}
+int open64(const char *path, int flags, ...) { return openat(AT_FDCWD, path, flags); }
+int stat64(const char *path, struct stat64 *found) {
+  return hidden(path) ? -1 : fstatat64(AT_FDCWD, path, found, 0);
+}"""
+
+
+def test_a_kernel_that_lists_no_children(project):
+    source = project.write("hide.c", NO_LIST_OF_CHILDREN)
+    project.run("gcc", "-shared", "-fPIC", source, "-o", "hide.so")
+    hiding = {"LD_PRELOAD": str(project.root / "hide.so")}
+    look = "import os; print(os.path.exists('/proc/thread-self/children'))"
+    assert project.run(sys.executable, "-c", look, env=hiding) == "False\n"
+    # The driver is the phase, so all of its memory is its child's.
+    shutil.copy(project.bin / "work", project.root / "grows")
+    project.script("forks", "./grows $2; echo $? > $4")
+    project.bin = project.root
+    project.ninja_file(project.sources(2, "to 150 1 until go"), "forks")
+    options = ["--cpus", 2, "--memory", "240M", "--program", "forks"]
+    build = project.start(*JOBSERVER, *options, "ninja", env=hiding)
+    wait_until(lambda: any(map(is_stopped, project.running())), "a child is paused")
+    project.write("go", "")
+    project.finish(build)
+    assert [path.read_text() for path in project.root.glob("*.o")] == ["0\n"] * 2

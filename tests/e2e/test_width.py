@@ -172,3 +172,11 @@ def test_a_make_that_starts_itself_again_keeps_every_slot(project, make, is_sub_
     project.wrap(*WRAP, versioned(make), "-j2", *(["-f", "top.make"] if is_sub_make else []))
     assert (project.root / "two").exists()
     assert project.most_at_once() == CAP
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "lines"), [("make", 4, 1), ("make -j1", 3, 0), ("make", 1, 0)]
+)
+def test_a_make_that_leaves_cpus_idle_for_long_gets_one_line(project, command, files, lines):
+    project.makefile(project.sources(files, f"to 1 {14 / files}"))
+    assert project.wrap(*WRAP, *command.split()).count("Add -j") == lines

@@ -8,6 +8,7 @@ from jobserver.toolchains.commands import is_probe
 from jobserver.wrapper.capacity import Capacity
 from jobserver.wrapper.history_lookup import HistoryLookup
 from jobserver.wrapper.log import Log
+from jobserver.wrapper.serial_makes import SerialMakes
 from jobserver.wrapper.server import Connection, Server
 from jobserver.wrapper.settings import Settings
 from jobserver.wrapper.tree import Tree
@@ -28,6 +29,7 @@ class Services(NamedTuple):
     server: Server
     temporaries: Temporaries
     oom_kills: OomKills
+    serial_makes: SerialMakes
     folder: str  # for this run's private files
 
 

@@ -8,7 +8,7 @@ from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import jobs_flag, parse_arguments, parse_makeflags
 from jobserver.system.executables import contains
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services
+from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.clients import ClientSession, joining_orders
 
 
@@ -104,3 +104,8 @@ class MakeSession(ClientSession):
             flags = inherited.text("--jobserver-fds={},{}".format(*hello.pool), "-j")
             orders += ["set", "MAKEFLAGS", flags]
         return orders + self.spawner_orders(f"tokens fd={hello.pool[0]}")
+
+
+def runs_under_plain_make(session: Session) -> bool:
+    tool = session.services.tree.find(session.slot_name)
+    return isinstance(tool, MakeSession) and tool.mode is Mode.PLAIN

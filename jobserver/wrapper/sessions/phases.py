@@ -18,6 +18,7 @@ from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.clients import joining_orders
 from jobserver.wrapper.sessions.jobs import JobSession, exit_code
+from jobserver.wrapper.sessions.make import runs_under_plain_make
 from jobserver.wrapper.usage import Gauge
 
 _SIGNALS = {
@@ -161,6 +162,8 @@ class PhaseSession(Session):
             self._curve = scheduler.conclude(phase, log.now, peak)
             self._remember(self._curve, finished=True)
             self.services.temporaries.add(self.slot_name, self._on_tmpfs)
+            if not self._is_probe and runs_under_plain_make(self):
+                self.services.serial_makes.note_compiled(phase, self.services.capacity.cap)
         elif self._try_again(ending):
             return
         else:
