@@ -1,12 +1,15 @@
 """Time `jobserver pools -o` and the wrapper's reordering on manifests of 50 MB."""
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from jobserver.ninja.request import Request
 
 RULES = """rule CXX_COMPILER
   command = /usr/bin/c++ $DEFINES $INCLUDES $FLAGS -MD -MT $out -MF $DEP_FILE -o $out -c $in
@@ -48,7 +51,7 @@ def best_seconds(folder: str, runs: int, *arguments: str) -> float:
     times = []
     for _ in range(runs):
         started = time.monotonic()
-        command = [sys.executable, "-m", *arguments, "--history", "history.sqlite"]
+        command = [sys.executable, "-m", *arguments]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         times.append(time.monotonic() - started)
     return min(times)
@@ -72,8 +75,11 @@ def main() -> None:
                     if file.tell() >= options.megabytes * 10**6:
                         break
             runs, out = options.runs, f"{scratch}/out"
-            pools = best_seconds(folder, runs, "jobserver", "pools", path.name, "-o", out)
-            reorder = best_seconds(folder, runs, "jobserver.ninja.reorder", path.name, out)
+            history, request = f"{scratch}/history.sqlite", Path(scratch, "request.json")
+            request.write_text(json.dumps(Request(path.name, out, history)))
+            arguments = ["pools", path.name, "-o", out, "--history", history]
+            pools = best_seconds(folder, runs, "jobserver", *arguments)
+            reorder = best_seconds(folder, runs, "jobserver.ninja.reorder", str(request))
             print(f"{name}: {edges} edges, pools {pools:.2f} s, reorder {reorder:.2f} s")
 
 

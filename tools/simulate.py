@@ -27,11 +27,12 @@ from jobserver.costs.history import History
 from jobserver.costs.records import Record, Variant
 from jobserver.costs.store import MOST_RECORDS
 from jobserver.report.fixed import FixedCount
-from jobserver.scheduler.simulation import Outcome, Simulation, Step, Work
+from jobserver.report.work import Step, Work
 from jobserver.system.limits import FILL_RATE
 from tools.replay.options import add_machine_options, chosen_machine
 from tools.replay.tree import Machine, Replayed, Tree
 from tools.replay.workloads import WORKLOADS
+from tools.simulation import Outcome, Simulation
 
 _MIB = 1 << 20
 _HANDOVER = 0.004  # seconds to start a process

@@ -28,10 +28,9 @@ class Order:
         manifest: Manifest,
         jobs: list[Job],
         first: Sequence[Job] = (),
-        *,
         targets: Sequence[str] = (),
-        by_chains: bool = False,
         steps_run: Sequence[str] = (),
+        by_chains: bool = False,
     ) -> None:
         self.manifest = manifest
         producers = manifest.producers

@@ -1,19 +1,17 @@
 """Tells the wrapper ninja's own order, and derives a manifest with a better one and no pools.
 
-    python -m jobserver.ninja.reorder MANIFEST [OUTPUT] [OPTIONS]
+    python -m jobserver.ninja.reorder FILE
 
-Run it in ninja's working directory, once MANIFEST is up to date: OUTPUT does not regenerate. It may
-make the folder OUTPUT.spacers, which must last as long as ninja runs. It prints one line on stderr
-if it fails, and else a JSON object:
+FILE holds a `Request` as JSON. Run it in ninja's working directory, once the manifest is up to
+date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must last
+as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
 
     places  [rank, stretch, role] of each edge, by the digest of its command
-    keys    of the compiled files in their original order; empty unless ninja should use OUTPUT
+    keys    of the compiled files in their original order; empty unless ninja should start again
 """
 
-import argparse
 import gc
 import json
-import math
 import os
 import sys
 
@@ -28,7 +26,8 @@ from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.manifest.syntax import BadSyntax
 from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import Order
-from jobserver.ninja.restart import FirstRun, why_not_restart
+from jobserver.ninja.request import Request
+from jobserver.ninja.restart import why_not_restart
 from jobserver.system.executables import contains
 
 _HEAVY = 2  # a compile is heavy at this many times the median size
@@ -77,52 +76,39 @@ def _bound_waiting(order: Order, most: int) -> dict[Edge, str]:
     return dict.fromkeys(heavy | order.early, _HEAVY_POOL)
 
 
-def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m jobserver.ninja.reorder")
-    parser.add_argument("manifest")
-    parser.add_argument("output", nargs="?")
-    parser.add_argument("--first-run", metavar="FILE", help="a FirstRun as JSON")
-    parser.add_argument("--history", metavar="PATH")
-    parser.add_argument(
-        "--most-heavy", metavar="N", type=int, default=0, help="let ninja start only N heavy jobs"
-    )
-    parser.add_argument("--if-useful", action="store_true", help="decline if all are short")
-    options = parser.parse_args(arguments)
-    gc.disable()  # every object lives to the end, and collecting would take a third of the time
-    history = History.open(options.history, read_only=True, quiet=True)  # the wrapper warns
-    try:
-        first = FirstRun("", [], [], math.inf)
-        if options.first_run:
-            with open(options.first_run) as file:
-                first = FirstRun(*json.load(file))
-        manifest = read_manifest(options.manifest)
-        jobs = find_jobs(manifest)
-        compiles = [job for job in jobs if job.kind is not LINK and options.output]
-        estimate_costs(jobs if options.output else [], history)
-        keys = {job: history.key_of(job.path) for job in compiles}
-        failed = [job for job, key in keys.items() if history.failed_last_time(key)]
-        by_chains = bool(contains(first.exe, b"ComputeCriticalPath"))
-        order = Order(
-            *(manifest, jobs, failed),
-            targets=first.targets,
-            by_chains=by_chains,
-            steps_run=first.steps_run,
-        )
-        places: dict[str, tuple[int, int, str]] = {}
-        for rank, (edge, stretch) in enumerate(order.stretches.items()):
-            places.setdefault(digest(edge.command()), (rank, stretch, order.roles[edge]))
-        if keys and options.if_useful and not (failed or _is_useful(manifest, compiles)):
-            say("every compile is short, so ninja keeps its own order")
+def _answer(request: Request, history: History) -> dict[str, object]:
+    manifest = read_manifest(request.manifest)
+    jobs = find_jobs(manifest)
+    compiles = [job for job in jobs if job.kind is not LINK and request.derived]
+    estimate_costs(jobs if request.derived else [], history)
+    keys = {job: history.key_of(job.path) for job in compiles}
+    failed = [job for job, key in keys.items() if history.failed_last_time(key)]
+    by_chains = bool(contains(request.exe, b"ComputeCriticalPath"))
+    order = Order(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
+    places: dict[str, tuple[int, int, str]] = {}
+    for rank, (edge, stretch) in enumerate(order.stretches.items()):
+        places.setdefault(digest(edge.command()), (rank, stretch, order.roles[edge]))
+    if keys and not (failed or _is_useful(manifest, compiles)):
+        say("every compile is short, so ninja keeps its own order")
+        keys = {}
+    elif request.derived:
+        reorder(order, request.derived, request.most_heavy, by_chains)
+        if reason := why_not_restart(manifest, request):
+            say(f"ninja keeps its own order and pools: {reason}")
             keys = {}
-        elif options.output:
-            reorder(order, options.output, options.most_heavy, by_chains)
-            if reason := why_not_restart(manifest, options.output, first):
-                say(f"ninja keeps its own order and pools: {reason}")
-                keys = {}
+    return {"keys": list(keys.values()), "places": places}
+
+
+def main(arguments: list[str]) -> int:
+    gc.disable()  # every object lives to the end, and collecting would take a third of the time
+    try:
+        with open(arguments[0]) as file:
+            request = Request(*json.load(file))
+        history = History.open(request.history, read_only=True, quiet=True)  # the wrapper warns
+        print(json.dumps(_answer(request, history)))
     except (JobserverError, BadSyntax, OSError, MemoryError) as error:
         say(str(error) or "out of memory")
         return 2
-    print(json.dumps({"keys": list(keys.values()), "places": places}))
     return 0
 
 

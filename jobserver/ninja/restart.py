@@ -7,24 +7,16 @@ one that the first would have run, or load a manifest that a step has since rewr
 import contextlib
 import os
 import subprocess
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from jobserver.ninja.manifest.dirty import logged_times, needed_edges
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.syntax import canonical
+from jobserver.ninja.request import Request
 
 
-class FirstRun(NamedTuple):
-    """The ninja that would be replaced. None of its steps is running."""
-
-    exe: str
-    targets: list[str]
-    steps_run: list[str]  # their commands
-    loaded_at: float  # time.time() just before it first read the manifest
-
-
-def why_not_restart(manifest: Manifest, derived: str, first: FirstRun) -> str:
-    """An empty string if a ninja on `derived` would go on just where `first` stands."""
+def why_not_restart(manifest: Manifest, first: Request) -> str:
+    """An empty string if a ninja on the derived manifest would go on just where `first` stands."""
     commands = set(first.steps_run)
     edges = (edge for edge in manifest.edges if not edge.is_phony) if commands else ()
     ran = {edge: command for edge in edges if (command := edge.command()) in commands}
@@ -35,7 +27,7 @@ def why_not_restart(manifest: Manifest, derived: str, first: FirstRun) -> str:
     steps = _without_regeneration(manifest, first.targets, list(ran))
     if any(_left_an_old_time(step, first.loaded_at) for step in steps):
         return "a step left an output with an old time, so a second ninja could skip its users"
-    if steps and not _are_up_to_date(first.exe, derived, steps):
+    if steps and not _are_up_to_date(first.exe, first.derived, steps):
         return "starting ninja again would repeat a step"
     return ""
 
@@ -55,7 +47,9 @@ def _changed_since_loaded(manifest: Manifest, loaded_at: float, ran: dict[Edge, 
     return next(changed, "")
 
 
-def _without_regeneration(manifest: Manifest, targets: list[str], ran: list[Edge]) -> list[Edge]:
+def _without_regeneration(
+    manifest: Manifest, targets: Sequence[str], ran: list[Edge]
+) -> list[Edge]:
     """A derived manifest never regenerates, so a step that only serves that cannot run again.
 
     CMake's check of its globs is such a step, and it is always out of date.

@@ -10,8 +10,8 @@ from jobserver.journal.activities import Job
 from jobserver.journal.recording import Recording
 from jobserver.journal.summary import Summary, summary_of
 from jobserver.report.planner import Planner
+from jobserver.report.work import Work
 from jobserver.report.workload import workload_of
-from jobserver.scheduler.simulation import Work
 
 _FEWEST_TO_MATCH = 4
 _ALIKE = 0.75  # of the files: the share that two builds must have in common

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import area_under
-from jobserver.scheduler.simulation import Step, Work
+from jobserver.report.work import Step, Work
 
 _MOST_STEPS = 1500  # a smaller build is left as it is
 _FEWEST_BUNDLES = 600

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jobserver.scheduler.simulation import Work
+from jobserver.report.work import Work
 
 # One more job can happen to stagger the peaks better, so the first failure is not the last word.
 _TRIED_BEYOND = 3

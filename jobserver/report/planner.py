@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from operator import add
 
 from jobserver.costs.curve import Curve
-from jobserver.scheduler.simulation import Step, Work
+from jobserver.report.work import Step, Work
 
 _SAMPLES_PER_STEP, _MOST_SAMPLES = 100, 24_000  # of memory; the second bounds all steps together
 _MOST_TRIES = 50  # start times to try for a step, in a stretch as long as the step

@@ -10,8 +10,8 @@ from jobserver.journal.recording import Recording
 from jobserver.report.bundles import bundled, bundles_for
 from jobserver.report.fixed import FixedCount
 from jobserver.report.planner import Planner
+from jobserver.report.work import Work
 from jobserver.report.workload import Ahead, workload_of
-from jobserver.scheduler.simulation import Work
 from jobserver.units import MAX_COUNT
 
 # Of a machine's memory, what the margin and the build's other processes may take.

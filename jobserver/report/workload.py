@@ -16,7 +16,7 @@ from typing import NamedTuple
 from jobserver.costs.curve import Curve
 from jobserver.journal.activities import ENDED, REMOTE, Job, Phase, covered
 from jobserver.journal.recording import Recording
-from jobserver.scheduler.simulation import Step, Work
+from jobserver.report.work import Step, Work
 from jobserver.toolchains.table import LINKERS
 
 _SHORTEST = 1e-3

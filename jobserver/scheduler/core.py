@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
@@ -12,10 +12,9 @@ from jobserver.scheduler.budget import Room, is_hopeless
 from jobserver.scheduler.forecast import Forecaster
 from jobserver.scheduler.nodes import DYING, Job, Kind, Node, Order, Phase, Place, State
 from jobserver.scheduler.outsiders import Outsiders
-from jobserver.scheduler.pacing import look_ahead, seconds_to_next_reading
+from jobserver.scheduler.pacing import seconds_to_next_reading
 from jobserver.scheduler.relief import relieve, to_thin_out
 from jobserver.scheduler.retries import Fault, deserves_retry
-from jobserver.scheduler.scouting import Scout
 from jobserver.scheduler.slots import Slots
 from jobserver.scheduler.stalls import Activity, StallClock, longest_awaited
 from jobserver.scheduler.turns import Turns
@@ -34,8 +33,6 @@ class Demand(NamedTuple):
     paused: int
     short_of_memory: bool  # a CPU went unused, or to lighter work, for want of it
     most_lent: int  # how many tokens of jobs that wait for memory may go to other jobs now
-    most_ever_lent: int  # the bound on that, and on the slots that a ninja's jobs lend
-    scouts: bool  # offer one above the cap, to find a make's long files
     extra_token: bool  # offer one above the cap, to end a stall
     stalls_broken: int  # by starting or resuming something
     holds_up_jobs: bool  # jobs that have slots may be idle, behind a phase that has none
@@ -64,7 +61,6 @@ class Scheduler:
         self._room = Room(math.inf)
         self._outsiders = Outsiders(seed)
         self._waste = Waste()
-        self._scout = Scout()
         self._stall = StallClock()
         self._stalls_broken = 0
         self._make_wants_token = False
@@ -84,18 +80,12 @@ class Scheduler:
     def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
         self.forecaster.learn_from_history(source, tool, curve)
 
-    def expect_long_files(self, seconds: Mapping[str, float]) -> None:
-        """A make that was asked to be parallel may build these, the longest in its history."""
-        self._scout.expect(seconds)
-        self.forecaster.long_files = seconds
-
     def add(self, node: Node, parent: Node | None, now: float) -> None:
         node.serial = next(self._serials)
         node.waiting_since = now
         node.position = node.position or (parent and parent.position) or node.serial
         self.slots.attach(node, parent)
         self.forecaster.meet(node)
-        self._scout.see(node.source)
         self._enqueue(node)
         if isinstance(node, Job):
             self.turns.join(node)
@@ -214,20 +204,22 @@ class Scheduler:
         """The command's own slot."""
         return self.slots.root
 
+    @property
+    def most_lent(self) -> int:
+        """How many jobs may wait for memory, while other jobs use their slots."""
+        wanted = tuning.LENT_PER_CPU * self.cpus + tuning.LEAST_LENT
+        return int(max(0, min(wanted, self._most_jobs - self.cpus)))
+
     def demand(self) -> Demand:
         paused = [phase for phase in self.started if phase.state is State.PAUSED]
-        scouts = self._scouts()
         lends = not self.turns.step_under_way and self._lighter_work_would_fit(paused)
-        most_lent = self._most_lent if lends else 0
         return Demand(
             self.slots.load,
             len(self.waiting_jobs),
             len(self.waiting_phases),
             len(paused),
             bool(self._heaviest_refused),
-            int(min(look_ahead(self.cpus), self._most_jobs - self.cpus)) if scouts else most_lent,
-            self._most_lent,
-            scouts,
+            self.most_lent if lends else 0,
             self._extra_token,
             self._stalls_broken,
             any(phase.holds_up_jobs for phase in itertools.chain(self.waiting_phases, paused)),
@@ -288,26 +280,6 @@ class Scheduler:
             self._reassess_some()
         started = [*self._start_eager_jobs(now), *self._admit(admission, now, slots, spare)]
         return [*orders, *((Order.START, node) for node in started), *self._break_stall(now)]
-
-    @property
-    def _most_lent(self) -> int:
-        return int(
-            max(
-                0,
-                min(
-                    tuning.LENT_PER_CPU * self.cpus + tuning.LEAST_LENT, self._most_jobs - self.cpus
-                ),
-            )
-        )
-
-    def _scouts(self) -> bool:
-        if self.turns.step_under_way:
-            return False
-        seconds = self.forecaster.file_seconds
-        phases = itertools.chain(self.started, self.waiting_phases)
-        return self._scout.wants_token(
-            map(seconds, phases), map(seconds, self.waiting_phases), self.cpus
-        )
 
     def _lighter_work_would_fit(self, paused: Sequence[Phase]) -> bool:
         """A make cannot take a job back, so it gets a lent token only if that may be of use."""
@@ -408,7 +380,7 @@ class Scheduler:
         if job.spawner and self.turns.step_under_way:
             paused = sum(phase.state is State.PAUSED for phase in self.started)
             return self.slots.load + self.slots.lent + paused < slots
-        return self.slots.lent <= self._most_lent
+        return self.slots.lent <= self.most_lent
 
     def _break_stall(self, now: float) -> Orders:
         if not self._stall.is_stalled or any(phase.state in DYING for phase in self.started):

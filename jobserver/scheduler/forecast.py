@@ -6,7 +6,6 @@ is further along in this build, and last the phase's own trend.
 
 import math
 from collections import deque
-from collections.abc import Mapping
 
 from jobserver.costs.curve import FOREVER, Curve
 from jobserver.scheduler import tuning
@@ -24,7 +23,6 @@ class Forecaster:
     def __init__(self) -> None:
         self._families: Families[Phase] = Families()
         self.lightest_peak = math.inf  # of all that have finished, here or in the history
-        self.long_files: Mapping[str, float] = {}  # seconds; a make's jobs do not tell us
         self._examples = 0  # phases that have finished
         # Each tool's recent record holders, for a phase that outgrows its model.
         self._giants: dict[str, deque[Curve]] = {}
@@ -135,11 +133,6 @@ class Forecaster:
                 break
         return None, True
 
-    def file_seconds(self, phase: Phase) -> float:
-        """How long the history says that its file takes, at the least."""
-        own = phase.remembered.seconds if phase.remembered else 0.0
-        return max(own, self.long_files.get(phase.source, 0.0))
-
     def remaining_job_seconds(self, phase: Phase) -> float:
         """Seconds from the start of a waiting phase to the end of its job."""
         if isinstance(phase.parent, Job) and phase.parent.failed_last_time:
@@ -151,7 +144,7 @@ class Forecaster:
             return _as_sample(untried)
         job = phase.parent
         if not isinstance(job, Job):
-            return max(own.seconds, self.long_files.get(phase.source, 0.0))
+            return own.seconds
         if self._examples > job.examples_seen * tuning.MORE_EXAMPLES:
             self.assess(job)
         remaining = own.seconds

@@ -164,10 +164,3 @@ POLLING_SECONDS = 20.0
 # How many jobs may wait for memory, for each CPU, while lighter jobs use their slots. After an
 # error, make finishes them all before it exits.
 LENT_PER_CPU, LEAST_LENT = 2, 2
-
-# Look-ahead for make
-
-# A file is worth looking ahead for if it takes this many times as long as any under way.
-FAR_LONGER = 2.0
-# The work that is put off meanwhile, for each CPU, as a share of that file's time.
-PUT_OFF_SHARE = 0.5

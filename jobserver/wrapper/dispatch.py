@@ -161,7 +161,7 @@ class Dispatcher:
             self._log.warn(_STALL)
         self._tokens_in_stall = (self._tokens_in_stall or running + 1) if demand.extra_token else 0
         most_lent = self._services.capacity.most_tokens_lent(demand.most_lent)
-        self._pool.settle(max(cap + demand.scouts, self._tokens_in_stall), load, most_lent)
+        self._pool.settle(max(cap, self._tokens_in_stall), load, most_lent)
 
     @property
     def _look_due(self) -> float:

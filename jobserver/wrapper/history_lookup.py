@@ -13,7 +13,6 @@ from jobserver.toolchains.commands import Invocation
 
 _VERSION = re.compile(r"(?<=[/-])\d+(?:\.\d+)*(?=/|$)")
 _MOST_NOTES = 4096
-_MOST_LONG_FILES = 128
 
 
 class HistoryLookup:
@@ -47,11 +46,6 @@ class HistoryLookup:
         """Let lookups see what this run has learned. A server meets each file many times."""
         self.history.save()
         self._records.cache_clear()
-
-    def long_files(self, folder: str) -> dict[str, float]:
-        """The seconds that the heaviest files of this folder's project took."""
-        costs = self.history.costliest(_MOST_LONG_FILES, folder)
-        return {c.source: c.seconds for c in costs if c.project or c.source.startswith(folder)}
 
     def curves_of_job(self, source: str) -> dict[str, Curve]:
         """The longest for each tool."""

@@ -5,10 +5,9 @@ It runs in another process: a large manifest takes seconds and more memory than 
 
 import json
 import os
-from typing import NamedTuple
 
 from jobserver.ninja import CMAKE_MARKER
-from jobserver.ninja.options import NinjaOptions
+from jobserver.ninja.request import Request
 from jobserver.scheduler import Place, Role
 from jobserver.system.subprocesses import module_command
 
@@ -18,41 +17,18 @@ def has_static_pools(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, CMAKE_MARKER))
 
 
-class WaitingNinja(NamedTuple):
-    """A ninja with more jobs at the gate than can start."""
-
-    exe: str
-    folder: str  # where it builds, after its -C
-    options: NinjaOptions
-    steps_run: list[str]  # the command of every step that it has run
-    loaded_at: float  # time.time() when it announced itself
-
-
 class Reordering:
-    """The process that reads the manifest. It writes `derived` if `may_restart`."""
+    """The process that reads the manifest. `file` carries the request to it."""
 
-    def __init__(
-        self,
-        ninja: WaitingNinja,
-        *,
-        derived: str,
-        may_restart: bool,
-        history: str,
-        most_heavy: int,
-        verbose: bool,
-    ) -> None:
+    def __init__(self, request: Request, folder: str, file: str, verbose: bool) -> None:
         """Raises OSError if the process cannot be started."""
         import subprocess
 
-        first_run = f"{derived}.json"
-        with open(first_run, "w") as file:
-            json.dump([ninja.exe, ninja.options.targets, ninja.steps_run, ninja.loaded_at], file)
-        arguments = [f"--history={history}", f"--most-heavy={most_heavy}", "--if-useful"]
-        arguments += [f"--first-run={first_run}", "--", ninja.options.manifest]
-        arguments += [derived] if may_restart else []
+        with open(file, "w") as stream:
+            json.dump(request, stream)
         self._process = subprocess.Popen(
-            module_command("jobserver.ninja.reorder", *arguments),
-            cwd=ninja.folder,
+            module_command("jobserver.ninja.reorder", file),
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=None if verbose else subprocess.DEVNULL,
@@ -60,7 +36,7 @@ class Reordering:
         assert self._process.stdout
         self._pipe = self._process.stdout
         self._output = bytearray()
-        self.derived = derived
+        self.derived = request.derived
         self.places: dict[str, Place] = {}  # by the digest of a command
         self.sources: list[str] = []  # in their original order; empty unless ninja should restart
         self.pid = self._process.pid

@@ -75,7 +75,7 @@ def test_a_sub_build_that_is_compiling_is_no_barrier(project, inner):
 
 @pytest.mark.parametrize("make", MAKES)
 @pytest.mark.parametrize("recipe", ["{}", "$(MAKE) inner\ninner:; @{}"], ids=["own", "sub-make's"])
-def test_make_is_not_led_ahead_while_a_generator_runs(project, make, recipe):
+def test_no_compile_passes_a_generator_under_make(project, make, recipe):
     sources = sources_with_a_long_last(project, 4)
     makefile = project.root / project.makefile(sources)
     generator = f"all: stamp\nstamp:; @{recipe.format(GENERATE)}\n"

@@ -1,13 +1,7 @@
 """What we do to keep CPUs busy changes no output, and is off under --keep-j."""
 
-import contextlib
-
 import pytest
 
-from jobserver.costs.curve import Curve
-from jobserver.costs.history import History
-from jobserver.costs.records import Record, Variant
-from tests.e2e.harness import JOBSERVER, wait_until
 from tests.toolchain import need
 
 TARGETS = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90)]
@@ -55,20 +49,3 @@ def test_the_file_that_failed_last_time_goes_first(project):
     project.forget()
     project.wrap("--cpus", 1, "ninja", status=1)
     assert project.starts() == [sources[3]]
-
-
-def test_a_parallel_make_is_led_on_to_its_long_file(project):
-    sources = [*project.sources(3, "until go"), project.write("long.cpp", "until go")]
-    project.makefile(sources)
-    with contextlib.closing(History.open(None)) as history:
-        for source, seconds in zip(sources, (1, 1, 1, 100), strict=True):
-            key = history.key_of(str(project.root / source))
-            history.add(Record(key, "cc1plus", Variant(), Curve.flat(1 << 20, seconds)))
-    build = project.start(*JOBSERVER, "--cpus", 2, "make", "-j2")
-    wait_until(lambda: len(project.journal("phase")) == 4, "all came")
-    project.write("go", "")
-    project.finish(build)
-    started = [event["id"] for event in project.journal("start")]
-    ids = {phase["id"]: phase["source"] for phase in project.journal("phase")}
-    order = [ids[name].rpartition("/")[2] for name in started if name in ids]
-    assert order.index("long.cpp") <= 2 and project.most_at_once() == 2

@@ -6,8 +6,9 @@ from jobserver.costs.curve import Curve
 from jobserver.report import bundles, workload
 from jobserver.report.planner import Planner
 from jobserver.report.whatif import Machine, WhatIf
-from jobserver.scheduler.simulation import Simulation, Step, Work
+from jobserver.report.work import Step, Work
 from tests.journal.scripted import GIB, Script, eventful
+from tools.simulation import Simulation
 
 
 def what_if(script, end, folder):

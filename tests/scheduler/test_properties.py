@@ -5,8 +5,9 @@ import random
 import pytest
 
 from jobserver.costs.curve import Curve
+from jobserver.report.work import Step, Work
 from jobserver.scheduler.outlook import Outlook
-from jobserver.scheduler.simulation import Simulation, Step, Work
+from tools.simulation import Simulation
 
 LIMIT = 1 << 30
 FILL_RATE = LIMIT  # slow enough to leave the least margin, of 2%

@@ -141,15 +141,3 @@ def test_only_a_compile_with_no_swap_is_given_up(kind, may_swap, given_up):
     timeline.run(0.7)
     room = Room(1000 * MIB, free=MIB, limit=1050 * MIB, may_swap=may_swap)
     assert ((Order.GIVE_UP, phase) in timeline.scheduler.decide(timeline.now, room, 1)) == given_up
-
-
-@pytest.mark.parametrize(("step_under_way", "most_put_off"), [(True, 0), (False, 5)])
-def test_looking_ahead_puts_off_little_and_passes_no_step(step_under_way, most_put_off):
-    timeline, short = Timeline(cpus=1, budget=1000), curve((0.1, 5), (10, 5))
-    timeline.scheduler.turns.step_under_way = step_under_way
-    timeline.scheduler.expect_long_files({"long.cu": 100})
-    timeline.phase("first.c", short, short)
-    timeline.decide()
-    while timeline.scheduler.demand().scouts:
-        timeline.phase("next.c", short, short)
-    assert timeline.scheduler.demand().waiting_phases == most_put_off

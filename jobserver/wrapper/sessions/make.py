@@ -39,20 +39,12 @@ class MakeSession(ClientSession):
         else:
             self.mode = self._choose()
         self.is_widened = self.mode is Mode.JOINED
-        self._looks_ahead = self.is_widened and not self._parallel_make_above()
-        if self._looks_ahead:
-            services.scheduler.expect_long_files(services.lookup.long_files(hello.cwd))
         # What writes its makefile may be another make, which needs the slot first.
         self.begin("make", self._orders_for_mode(), cpus=0 if self._given.reads_stdin else 1)
 
     def _parallel_make_above(self) -> "MakeSession | None":
         above = self.services.tree.above(self.slot_name)
         return next((m for m in above if isinstance(m, MakeSession) and m.is_widened), None)
-
-    def leave(self) -> None:
-        if self._looks_ahead:
-            self.services.scheduler.expect_long_files({})
-        super().leave()
 
     def _choose(self) -> Mode:
         """Also sets `typed_width`."""

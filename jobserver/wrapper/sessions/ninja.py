@@ -13,11 +13,12 @@ from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import parse_makeflags
 from jobserver.ninja import digest
 from jobserver.ninja.options import NinjaOptions
+from jobserver.ninja.request import Request
 from jobserver.scheduler import Job, Node, Order, Place, Role, State
 from jobserver.scheduler.pacing import look_ahead
 from jobserver.system import processes
 from jobserver.system.executables import contains
-from jobserver.wrapper.reorder import Reordering, WaitingNinja, has_static_pools
+from jobserver.wrapper.reorder import Reordering, has_static_pools
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Services
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession, exit_code
@@ -113,7 +114,7 @@ class NinjaSession(BuildTool):
         with contextlib.suppress(OSError):  # it has been killed already
             descriptors = resource.prlimit(self.pid, resource.RLIMIT_NOFILE)[0] - 32
         connections = services.server.capacity * 2 // 3 - 2 * capacity.cap - others
-        most_lent = services.scheduler.demand().most_ever_lent
+        most_lent = services.scheduler.most_lent
         room = capacity.cap + most_lent + capacity.most_waiting_jobs(most_lent) - others
         return int(
             max(capacity.cap, min(wanted, 2 * wanted - others, descriptors, connections, room))
@@ -286,16 +287,19 @@ class NinjaSession(BuildTool):
 
     def _begin_reordering(self, may_restart: bool) -> None:
         services = self.services
-        self._reordering = Reordering(
-            WaitingNinja(
-                self._hello.exe, self._folder, self._options, self._steps_run, self._loaded_at
-            ),
-            derived=os.path.join(services.folder, f"derived-{self.id}.ninja"),
-            may_restart=may_restart,
+        stem = os.path.join(services.folder, f"derived-{self.id}")
+        request = Request(
+            manifest=self._options.manifest,
+            derived=f"{stem}.ninja" if may_restart else "",
             history=services.lookup.history.path,
+            exe=self._hello.exe,
+            targets=self._options.targets,
+            steps_run=self._steps_run,
+            loaded_at=self._loaded_at,
             most_heavy=max(services.capacity.cap, int(self.width) // 2),
-            verbose=services.settings.verbosity > 0,
         )
+        verbose = services.settings.verbosity > 0
+        self._reordering = Reordering(request, self._folder, f"{stem}.json", verbose)
         services.tree.helpers.add(self._reordering.pid)
         services.server.watch(self._reordering.fd, self._read_reordering, owner=self.connection)
 

@@ -9,6 +9,7 @@ import pytest
 from jobserver.cli import main
 from jobserver.costs.keys import project_and_key
 from jobserver.ninja.manifest.reader import read_manifest
+from jobserver.ninja.request import Request
 from jobserver.system.subprocesses import module_command
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import need, versioned
@@ -32,7 +33,7 @@ ADDITIONS = {
     [("cmake-system", "ninja-system"), ("cmake-pypi", "ninja-1.13.2"), ("meson", "ninja-1.12.1")],
 )
 def test_same_commands_nothing_rebuilt_and_regeneration(
-    tmp_path, monkeypatch, capsys, generator, version
+    tmp_path, monkeypatch, capsys, remember, generator, version
 ):
     source, build = tmp_path / "my src", tmp_path / "my build"
     source.mkdir()
@@ -53,7 +54,12 @@ def test_same_commands_nothing_rebuilt_and_regeneration(
     assert {group["class"]: group["edges"] for group in groups} == {"C": 2, "link": 1}
     monkeypatch.chdir(build)
     reordered = str(tmp_path / "reordered.ninja")
-    reorder = module_command("jobserver.ninja.reorder", "build.ninja", reordered)
+    # Short files would keep their order, and get no derived manifest.
+    remember(source / "main.c", gib=0.1, seconds=5)
+    (request := tmp_path / "request.json").write_text(
+        json.dumps(Request("build.ninja", reordered, ""))
+    )
+    reorder = module_command("jobserver.ninja.reorder", str(request))
     found = json.loads(subprocess.check_output(reorder))["keys"]
     assert found == [project_and_key(str(source / name))[1] for name in ("a b.c", "main.c")]
 

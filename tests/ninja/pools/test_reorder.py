@@ -2,7 +2,6 @@ import json
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -11,6 +10,7 @@ from jobserver.costs.history import History
 from jobserver.costs.keys import project_and_key
 from jobserver.ninja import digest
 from jobserver.ninja.manifest.reader import read_manifest
+from jobserver.ninja.request import Request
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import NINJAS, versioned
 
@@ -30,12 +30,12 @@ def compiles(tree, *names, after=""):
     return "".join(f"build {name}.o: run {name}{after}\n" for name in names)
 
 
-def reorder(tree, text, *options, version="ninja-system", steps_run=()):
+def reorder(tree, text, version="ninja-system", most_heavy=0):
     (tree / "build.ninja").write_text(text)
-    output, first_run = tree.parent / "private/a b.ninja", tree.parent / "private/first.json"
-    first_run.write_text(json.dumps([versioned(version), [], steps_run, time.time() + 1]))
-    command = [sys.executable, "-m", "jobserver.ninja.reorder", "build.ninja", output, *options]
-    command += ["--first-run", first_run]
+    output, file = tree.parent / "private/a b.ninja", tree.parent / "private/request.json"
+    request = Request("build.ninja", str(output), "", versioned(version), most_heavy=most_heavy)
+    file.write_text(json.dumps(request))
+    command = [sys.executable, "-m", "jobserver.ninja.reorder", file]
     return output, subprocess.run(command, cwd=tree, capture_output=True, text=True)
 
 
@@ -71,24 +71,23 @@ def test_only_short_compiles_keep_their_order(tree, remember, name, text, second
     (tree / name).write_text(text)
     if seconds:
         remember(tree / name, gib=0.1, seconds=seconds)
-    history = tree.parent / "history.sqlite"
-    output, result = reorder(tree, manifest, "--if-useful", "--history", history)
+    output, result = reorder(tree, manifest)
     assert (bool(json.loads(result.stdout)["keys"]), output.exists()) == (useful, useful)
 
 
 def test_our_pools_are_lifted_even_from_short_compiles(tree):
     text = "pool jobserver_compile\n  depth = 1\n" + RULES + compiles(tree, "a.c")
-    output, _ = reorder(tree, text, "--if-useful")
+    output, _ = reorder(tree, text)
     assert read_manifest(str(output)).pools == {"jobserver_compile": 0}
 
 
-def test_no_compile_passes_a_generator_that_waits_for_its_own_compile(tree, remember, tmp_path):
+def test_no_compile_passes_a_generator_that_waits_for_its_own_compile(tree, remember):
     seconds = {"tool.c": 1, "quick.cu": 2, "middle.cpp": 9, "other.c": 3, "slow.c": 90}
     for name in seconds:
         remember(tree / name, gib=1, seconds=seconds[name])
     text = RULES + compiles(tree, "tool.c") + "build made.h: run tool.c.o\n"
     text += compiles(tree, *list(seconds)[1:])
-    output, _ = reorder(tree, text, "--history", tmp_path / "history.sqlite")
+    output, _ = reorder(tree, text)
     expected = ["tool.c", "made.h", "slow.c", "middle.cpp", "quick.cu", "other.c"]
     assert start_order(tree, output) == expected
 
@@ -140,12 +139,12 @@ def test_whatever_might_write_a_header_is_a_step(tree, edge, role):
     assert [place[2] for place in json.loads(result.stdout)["places"].values()] == [role]
 
 
-def test_compiles_that_move_up_to_a_step_cannot_fill_the_look_ahead(tree, remember, tmp_path):
+def test_compiles_that_move_up_to_a_step_cannot_fill_the_look_ahead(tree, remember):
     names = [f"{number}.c" for number in range(9)]
     for number, name in enumerate(names):
         remember(tree / name, gib=1, seconds=90 + number if number > 5 else 1)
     text = RULES + "build step: run\n" + compiles(tree, *names)
-    output, _ = reorder(tree, text, "--most-heavy=2", "--history", tmp_path / "history.sqlite")
+    output, _ = reorder(tree, text, most_heavy=2)
     derived = read_manifest(str(output))
     assert [derived.pools.get(edge.pool) for edge in derived.edges] == [None, 2, 2, 2] + [None] * 6
     assert [edge.outputs[0][0] for edge in derived.edges] == list("s876012345")
@@ -169,8 +168,8 @@ def test_only_our_pools_are_lifted(tree):
 
 def test_heavy_jobs_can_be_kept_from_filling_the_look_ahead(tree):
     text = RULES + compiles(tree, *(f"{n}.cpp" for n in range(9)), *(f"fmha{n}.cu" for n in "abc"))
-    assert not read_manifest(str(reorder(tree, text, "--most-heavy=3")[0])).pools
-    derived = read_manifest(str(reorder(tree, text, "--most-heavy=2")[0]))
+    assert not read_manifest(str(reorder(tree, text, most_heavy=3)[0])).pools
+    derived = read_manifest(str(reorder(tree, text, most_heavy=2)[0]))
     assert [derived.pools.get(edge.pool) for edge in derived.edges] == [2] * 3 + [None] * 9
 
 
@@ -202,7 +201,7 @@ def test_the_file_that_failed_last_time_goes_first(tree, version):
     history.close()
     text = RULES + compiles(tree, "a.c", "b.c", "broken.c")
     text += "build base.so: run a.c.o b.c.o\nbuild app.so: run broken.c.o | base.so\n"
-    output, _ = reorder(tree, text, "--if-useful", version=version)
+    output, _ = reorder(tree, text, version=version)
     assert start_order(tree, output, version)[0] == "broken.c"
 
 

@@ -9,33 +9,10 @@ from dataclasses import dataclass, field
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import Variant
+from jobserver.report.work import Step, Work
 from jobserver.scheduler import Fault, Job, Node, Order, Phase, Place, Scheduler, State
 from jobserver.scheduler.budget import MemoryReading, room_for
 from jobserver.scheduler.pacing import look_ahead
-
-
-@dataclass(frozen=True)
-class Step:
-    """One phase of a job, with the curve that it really follows."""
-
-    tool: str
-    curve: Curve
-    architecture: str = ""
-    restartable: bool = True
-
-
-@dataclass(frozen=True)
-class Work:
-    """One job: stages in turn, each with lanes side by side, each with steps in turn."""
-
-    source: str
-    stages: Sequence[Sequence[Sequence[Step]]]
-    threads: int = 1  # lanes that may run at once
-    position: float = 0.0
-    after: int = 0  # it is ready once this many jobs have ended
-
-    def steps(self) -> list[Step]:
-        return [step for stage in self.stages for lane in stage for step in lane]
 
 
 @dataclass
@@ -100,11 +77,6 @@ class Simulation:
         self._phases: dict[Node, _PhaseRun] = {}
         self._soon: list[tuple[float, int, Callable[[], None]]] = []
         self._serials = itertools.count()
-        if self.under_make:
-            self.scheduler.expect_long_files({w.source: self._known_seconds(w) for w in self.works})
-
-    def _known_seconds(self, work: Work) -> float:
-        return sum(curve.seconds for s in work.steps() if (curve := self.remembered(work, s)))
 
     def run(self, until: float = math.inf) -> Outcome:
         while (self._unseen or self._jobs) and self._now < until and not self.outcome.too_large:
@@ -144,7 +116,7 @@ class Simulation:
         if not self._has_ready_work():
             return
         demand = self.scheduler.demand()
-        tokens = self.cpus + demand.scouts - max(demand.load, 1 - demand.most_lent)
+        tokens = self.cpus - max(demand.load, 1 - demand.most_lent)
         while self._has_ready_work() and len(self._jobs) <= tokens:
             work, node = self._unseen.popleft(), Node()
             node.has_token, node.state = True, State.RUNNING
