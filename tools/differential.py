@@ -2,6 +2,7 @@
 
     python -m tools.differential --runs 1000 --memory-faults --parallel 12
     python -m tools.differential --seed 17 --runs 1 --keep failed
+    python -m tools.differential --jobserver other/bin/jobserver
 
 The outputs, the exit status and how often each step ran must be the same. A seed and
 --memory-faults fix the build; the timing is the machine's.
@@ -24,7 +25,7 @@ from typing import NamedTuple
 import psutil
 
 from tools.cgroups import MemoryCgroup
-from tools.random_builds import LIMIT_MIB, RandomBuild
+from tools.random_builds import LIMIT_MIB, RandomBuild, impossible_kinds
 from tools.standin import build_toolchain
 
 JOBSERVER = (sys.executable, "-m", "jobserver", "-v")
@@ -41,10 +42,12 @@ def run_build(
     build: RandomBuild, root: Path, wrapper: Sequence[str] = (), cgroup: MemoryCgroup | None = None
 ) -> Result:
     """Builds in the new folder `root`, and leaves what the build printed in root/log."""
-    build.write(root, faults=bool(wrapper))
-    (root / "ran").touch()
     environment = {"PATH": os.environ["PATH"], "DIFFERENTIAL_ROOT": str(root)}
     environment |= dict.fromkeys(("HOME", "TMPDIR"), str(root))
+    if wrapper and build.history:
+        _leave_history(build, root, wrapper, environment)
+    build.write(root, faults=bool(wrapper))
+    (root / "ran").touch()
     command = [*wrapper, *build.wrapper_options] if wrapper else []
     with (root / "log").open("w") as log:
         process = subprocess.Popen(
@@ -66,6 +69,17 @@ def run_build(
             process.wait()
     outputs = {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*.out*")}
     return Result(status, Counter((root / "ran").read_text().split()), outputs)
+
+
+def _leave_history(
+    build: RandomBuild, root: Path, wrapper: Sequence[str], environment: dict[str, str]
+) -> None:
+    for name, script in build.history.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(script)
+    line = "; ".join(f"{build.toolchain}/g++ -c {name} -o /dev/null" for name in build.history)
+    command = [*wrapper, "sh", "-c", line]
+    subprocess.run(command, cwd=root, env=environment, capture_output=True, check=True)
 
 
 def _kill_processes_of(root: Path) -> None:
@@ -102,23 +116,33 @@ def compare(
     return differences(plain, run_build(build, root / "wrapped", wrapper, cgroup))
 
 
-def _try_seed(options: argparse.Namespace, scratch: Path, seed: int) -> tuple[str, int]:
-    """A line on the differences, if there are any, and the number of kernel kills."""
+class Verdict(NamedTuple):
+    line: str  # on the differences, if there are any
+    kinds: set[str]  # of the steps that differ, where that is known
+    kernel_kills: int
+
+
+def _try_seed(options: argparse.Namespace, scratch: Path, seed: int) -> Verdict:
     build = RandomBuild(seed, scratch / "bin", options.memory_faults)
     root, kills = scratch / str(seed), 0
+    wrapper = (options.jobserver, "-v") if options.jobserver else JOBSERVER
     if options.control:
         found = compare(build, root, wrapper=())
     elif options.memory_faults:
         with MemoryCgroup(LIMIT_MIB) as cgroup:
-            found, kills = compare(build, root, cgroup=cgroup), cgroup.oom_kills()
+            found, kills = compare(build, root, wrapper, cgroup), cgroup.oom_kills()
     else:
-        found = compare(build, root)
+        found = compare(build, root, wrapper)
     if not found:
         shutil.rmtree(root, ignore_errors=True)
-        return "", kills
+        return Verdict("", set(), kills)
     command = " ".join(["jobserver", *build.wrapper_options, *build.command])
     more = f"; and {len(found) - 3} more" * (len(found) > 3)
-    return f"seed {seed} ({command}): {'; '.join(found[:3])}{more}", kills
+    # Of a step that never ran, the output is missing too, but the fault is another's.
+    ran = {f"{os.path.normpath(step)}.out" for step in (root / "wrapped/ran").read_text().split()}
+    outputs = ran & {difference.split()[0] for difference in found}
+    kinds = {build.kind_of[name] for name in outputs if name in build.kind_of} or {"other"}
+    return Verdict(f"seed {seed} ({command}): {'; '.join(found[:3])}{more}", kinds, kills)
 
 
 def _parse_options() -> argparse.Namespace:
@@ -131,6 +155,7 @@ def _parse_options() -> argparse.Namespace:
     add("--parallel", type=int, default=1, metavar="N", help="seeds at once")
     add("--memory-faults", action="store_true", help="add a tight cgroup and refused allocations")
     add("--control", action="store_true", help="compare two builds without the wrapper")
+    add("--jobserver", type=os.path.abspath, metavar="PATH", help="try another installation")
     add("--keep", type=Path, metavar="DIR", help="leave the failed builds in this new folder")
     options = parser.parse_args()
     if options.runs < 1 or options.parallel < 1:
@@ -143,18 +168,23 @@ def _parse_options() -> argparse.Namespace:
 def main() -> int:
     options = _parse_options()
     failed = kernel_kills = 0
+    by_kind: Counter[str] = Counter()
+    if left_out := impossible_kinds():
+        print(f"Left out, for want of the tool or of root: {', '.join(sorted(left_out))}")
     with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor(options.parallel) as pool:
         scratch = (options.keep or Path(temporary)).resolve()
         build_toolchain(scratch / "bin")
         seeds = range(options.seed, options.seed + options.runs)
-        for line, kills in pool.map(functools.partial(_try_seed, options, scratch), seeds):
+        for line, kinds, kills in pool.map(functools.partial(_try_seed, options, scratch), seeds):
             kernel_kills += kills
+            by_kind.update(kinds)
             if line:
                 failed += 1
                 print(line, flush=True)
     kills_note = f", with {kernel_kills} kernel kills" * options.memory_faults
     print(f"{options.runs - failed} of {options.runs} builds gave the same result{kills_note}")
     if failed:
+        print("By kind:", ", ".join(f"{kind} {count}" for kind, count in by_kind.most_common()))
         faults = " --memory-faults" * options.memory_faults
         print(f"To look at one: python -m tools.differential --runs 1{faults} --keep DIR --seed N")
     return 1 if failed else 0

@@ -1,10 +1,11 @@
-"""Seeded random make and ninja builds, whose result does not depend on the order of their steps.
+"""Seeded random make and ninja builds, whose result without the wrapper does not depend on timing.
 
 Each step appends its name to the file `ran`, and writes NAME.out from what it read.
 """
 
 import os
 import random
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,15 @@ _WIDE_STEPS = 85
 _ENOUGH_JOBS = "-j8"
 _DEEPEST = 2
 _FLAG_FILES = ("generated", "rewritten")
+# With a generator, these fill the widest cap. So width alone never starts a further job.
+_WAITING_COMPILES = 5
+_AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+
+
+def impossible_kinds() -> set[str]:
+    """Those that this machine or user cannot build. Such steps are left out."""
+    kinds = {name for name in ("valgrind", "fakeroot") if not shutil.which(name)}
+    return kinds if shutil.which("setpriv") and not os.geteuid() else kinds | {"another user"}
 
 
 @dataclass
@@ -37,6 +47,7 @@ class Graph:
     tool: str
     folder: str
     depth: int
+    has_make_flags: bool = False  # a parallel make is at it or above it
     steps: list[Step] = field(default_factory=list)
     barrier: list[str] = field(default_factory=list)  # every further step needs these
     regenerates: bool = False
@@ -87,11 +98,13 @@ class RandomBuild:
 
     def __init__(self, seed: int, toolchain: Path, memory_faults: bool = False) -> None:
         self._rng = rng = random.Random(seed)
-        self._toolchain = toolchain
+        self.toolchain = toolchain
         self._memory_faults = memory_faults
         self._files: dict[str, str] = {}
         self._fifos: list[str] = []
         self._starved: list[str] = []
+        self.kind_of: dict[str, str] = {}  # for the outputs that show one kind of harm
+        self.history: dict[str, str] = {}  # sources to compile under the wrapper beforehand
 
         tool = rng.choice(["make", "ninja"])
         self._jobs = rng.choice(["", "-j1", "-j3", *[_ENOUGH_JOBS] * 3])
@@ -103,7 +116,7 @@ class RandomBuild:
             self.command += ["clean", "all"]
         self.wrapper_options = [f"--cpus={rng.randint(1, 4) + memory_faults}"]
         self.wrapper_options += ["--keep-j"] * (rng.random() < 0.15)
-        self._fill(Graph(tool, ".", depth=0))
+        self._fill(Graph(tool, ".", 0, tool == "make" and self._jobs not in ("", "-j1")))
 
     def write(self, root: Path, faults: bool) -> None:
         """Without `faults`, no compiler is refused an allocation."""
@@ -137,13 +150,21 @@ class RandomBuild:
             choices.append(self._add_locked_sub_builds)
         for _ in range(rng.randint(2, 4) if is_top else 2):
             rng.choice(choices)(graph)
+        if graph.tool == "make" and not graph.has_make_flags and rng.random() < 0.5:
+            self._add_steps_in_turn(graph)
+        if is_top and rng.random() < 0.25:
+            self._add_undeclared_generator(graph)
+        if rng.random() < (0.45 if is_top else 0.05):
+            self._add_wrapped_program(graph)
         if is_top and self._jobs == _ENOUGH_JOBS and rng.random() < 0.4:
             self._add_fifo_peers(graph)
         if is_wide:
             self._add_wide(graph)
         if (self._keeps_going and rng.random() < 0.5) or (is_top and rng.random() < 0.15):
             self._add_failure(graph)
+        self._save(graph)
 
+    def _save(self, graph: Graph) -> None:
         files = {f"{name}.flags": f"{name} = old\n" for name in _FLAG_FILES} | {"settings": ""}
         is_make = graph.tool == "make"
         files |= {"Makefile": graph.makefile()} if is_make else {"build.ninja": graph.manifest()}
@@ -168,7 +189,7 @@ class RandomBuild:
             self.kinds.add("refused allocation")
             self._starved.append(f"{graph.folder}/{source}")
         driver = self._rng.choice(["g++", "g++ -pipe", "nvcc"])
-        return f"{self._toolchain}/{driver} -c {source} -o $out"
+        return f"{self.toolchain}/{driver} -c {source} -o $out"
 
     def _large_compile(self, graph: Graph) -> str:
         mib, seconds = self._rng.randint(*_LARGE_MIB), self._rng.choice([0.05, 0.2, 0.4])
@@ -204,7 +225,7 @@ class RandomBuild:
             f"cc1plus {source} -include /dev/stdin",
             f"cc1plus {source} -include /dev/fd/5 5<&0 < /dev/null",
         ]
-        command = f"cat {source} | {self._toolchain}/{self._rng.choice(readers)} -o $out"
+        command = f"cat {source} | {self.toolchain}/{self._rng.choice(readers)} -o $out"
         graph.add(command, self._some_steps(graph))
 
     def _add_locked(self, graph: Graph) -> None:
@@ -216,9 +237,11 @@ class RandomBuild:
     def _sub_build(self, graph: Graph) -> str:
         tool, name = self._rng.choice(["make", "ninja"]), f"sub{len(graph.steps)}"
         self.kinds.add(f"{tool} under {graph.tool}")
-        self._fill(Graph(tool, f"{graph.folder}/{name}", graph.depth + 1))
+        jobs = self._rng.choice([[], ["-j3"]])
+        has_make_flags = graph.has_make_flags or (tool == "make" and bool(jobs))
+        self._fill(Graph(tool, f"{graph.folder}/{name}", graph.depth + 1, has_make_flags))
         program = "$(MAKE)" if tool == graph.tool == "make" else tool
-        options = [*self._rng.choice([[], ["-j3"]]), *self._keep_going_option(tool)]
+        options = [*jobs, *self._keep_going_option(tool)]
         return " ".join([program, *options, "-C", name, "&& : > $out"])
 
     def _add_sub_build(self, graph: Graph) -> None:
@@ -229,6 +252,56 @@ class RandomBuild:
         for _ in range(self._rng.randint(2, 3)):
             graph.add(f"flock lock {self._sub_build(graph)}", [])
 
+    def _add_steps_in_turn(self, graph: Graph) -> None:
+        """Only the order of a serial makefile says that the second needs the first."""
+        first = graph.add("sleep 0.2 && echo first > $out", [])
+        self._mark(graph, graph.add(f"cat {first}.out > $out", []), "serial order")
+
+    def _add_undeclared_generator(self, graph: Graph) -> None:
+        """A sub-build at -j2, whose last and longest compile reads what its first step writes.
+
+        The compiles between them wait for that step, so the last finds no slot until it is done.
+        """
+        rng, name = self._rng, f"generating{len(graph.steps)}"
+        sub = Graph(rng.choice(["make", "ninja"]), f"{graph.folder}/{name}", graph.depth + 1)
+        # ninja takes up the second stage as soon as it is ready. make might not.
+        has_stages = sub.tool == "ninja" and rng.random() < 0.5
+        needs = [sub.add("sleep 0.1 && : > $out", [])] if has_stages else []
+        sub.add("sleep 0.4 && : > header && : > $out", needs)
+        scripts = [("until header", 0.02)] * _WAITING_COMPILES + [("read header", 0.4)]
+        for script, seconds in scripts:
+            source = self._source(sub, script)
+            self.history[f"{sub.folder}/{source}"] = f"to 2 {seconds}"
+            sub.add(f"{self.toolchain}/g++ -c {source} -o $out", [])
+        self._mark(sub, sub.steps[-1].name, f"undeclared generator under {sub.tool}")
+        self._save(sub)
+        graph.add(f"{sub.tool} -j2 -C {name} && : > $out", [])
+
+    def _add_wrapped_program(self, graph: Graph) -> None:
+        """What it prints is compared, so a loader's complaint shows too."""
+        source = self._source(graph, "to 1 0.01")
+        in_turn = "all: a b\na:; @sleep 0.2; echo a\nb:; @echo b\n"
+        self._files[f"{graph.folder}/in-turn.make"] = in_turn
+        make = "make --no-print-directory -sf in-turn.make"
+        unprivileged = "sh -c 'id -u'" if graph.has_make_flags else make
+        commands = {
+            # Only a program that valgrind really runs gets this summary.
+            # Its fifos for gdb would lie beside the sources, and keep a compile from restarting.
+            "valgrind": "valgrind --vgdb=no /bin/true 2>&1 | grep -c 'ERROR SUMMARY'",
+            "fakeroot": f"fakeroot sh -c '{self.toolchain}/g++ -c {source} -o $out.o"
+            " && chown 7:7 $out.o && stat -c %u $out.o'",
+            "another user": f"{_AS_NOBODY} {unprivileged}",
+        }
+        kind, needs = self._rng.choice(list(commands)), self._some_steps(graph)
+        if kind in impossible_kinds():
+            graph.add(": > $out", needs)
+        else:
+            self._mark(graph, graph.add(f"{commands[kind]} > $out 2>&1", needs), kind)
+
+    def _mark(self, graph: Graph, step: str, kind: str) -> None:
+        self.kinds.add(kind)
+        self.kind_of[os.path.normpath(f"{graph.folder}/{step}.out")] = kind
+
     def _add_fifo_peers(self, graph: Graph) -> None:
         """Steps that can only finish together."""
         self.kinds.add("fifo")
@@ -237,7 +310,7 @@ class RandomBuild:
         first, *others = self._fifos
         commands = [f"cat {self._source(graph, 'to 1 0.03')} > {first} && : > $out"]
         commands += [f"cat {first} > {second} && : > $out" for second in others]
-        reader = self._rng.choice(["cat {} > $out", f"{self._toolchain}/g++ -c {{}} -o $out"])
+        reader = self._rng.choice(["cat {} > $out", f"{self.toolchain}/g++ -c {{}} -o $out"])
         commands.append(reader.format(self._fifos[-1]))
         self._rng.shuffle(commands)
         needs = self._some_steps(graph)
@@ -248,7 +321,7 @@ class RandomBuild:
         self.kinds.add("wide")
         for _ in range(_WIDE_STEPS):
             # It looks like a compile, and costs next to nothing.
-            graph.add(f": -c {self._source(graph, '')}", [])
+            graph.add(f": cc -c {self._source(graph, '')}", [])
 
     def _add_failure(self, graph: Graph) -> None:
         self.kinds.add("failure with -k" if self._keeps_going else "failure")
@@ -256,6 +329,6 @@ class RandomBuild:
         needs = self._some_steps(graph) if self._keeps_going else [s.name for s in graph.steps]
         # ninja 1.13 exits as the last failure did, so several must agree, a sub-make's 2 included.
         fail = f"exit {2 if self._keeps_going else 3}"
-        error = f"{self._toolchain}/g++ -c {self._source(graph, f'say error {fail}')} -o $out"
+        error = f"{self.toolchain}/g++ -c {self._source(graph, f'say error {fail}')} -o $out"
         failed = graph.add(self._rng.choice([error, fail]), needs)
         graph.add("echo too late > $out", [failed])

@@ -4,16 +4,19 @@ import pytest
 
 from tests.cgroups import MemoryCgroup
 from tools.differential import compare, run_build
-from tools.random_builds import LIMIT_MIB, RandomBuild
+from tools.random_builds import LIMIT_MIB, RandomBuild, impossible_kinds
 
 # Any change to tools/random_builds.py changes what a seed builds.
-SEEDS = [25, 280, 459, 547]
-SEEDS_WITH_MEMORY_FAULTS = [3, 11, 277, 565]
+SEEDS = [1227, 1275, 2838]
+SEEDS_WITH_MEMORY_FAULTS = [685, 1243, 1624]
+SERIAL_MAKE = 5508  # a small one, whose steps rely on their order
 KINDS = {
     *("make", "ninja", "compile", "piped input", "lock", "lock around sub-builds", "fifo", "wide"),
     *("make under make", "make under ninja", "ninja under make", "ninja under ninja"),
     *("generated makefile", "generated manifest", "rewritten include", "missing depfile"),
     *("several goals", "failure", "failure with -k"),
+    *("serial order", "undeclared generator under make", "undeclared generator under ninja"),
+    *("another user", "valgrind", "fakeroot"),
 }
 
 
@@ -34,6 +37,8 @@ def test_nor_do_memory_faults(tmp_path, standins, seed):
 
 
 def test_the_seeds_cover_every_kind_of_step(standins):
+    if left_out := impossible_kinds():
+        pytest.skip(f"needs root or a tool, for these kinds: {', '.join(sorted(left_out))}")
     assert {kind for seed in SEEDS for kind in RandomBuild(seed, standins).kinds} == KINDS
     faulty = [RandomBuild(seed, standins, memory_faults=True) for seed in SEEDS_WITH_MEMORY_FAULTS]
     kinds = {kind for build in faulty for kind in build.kinds}
@@ -58,6 +63,14 @@ def test_a_build_fails_only_where_it_is_meant_to(tmp_path, standins, seed):
     ],
 )
 def test_a_harmful_wrapper_is_noticed(tmp_path, standins, harm, difference):
-    build = RandomBuild(547, standins)  # a small, serial make
+    build = RandomBuild(SERIAL_MAKE, standins)
     build.wrapper_options = []
     assert difference in compare(build, tmp_path, ["sh", "-c", f'"$@"; {harm}', "sh"])
+
+
+def test_a_wrapper_that_widens_a_serial_make_is_noticed(tmp_path, standins):
+    build = RandomBuild(SERIAL_MAKE, standins)
+    build.wrapper_options = []
+    found = compare(build, tmp_path, ["sh", "-c", '"$@" -j8', "sh"])
+    [reader] = [name for name, kind in build.kind_of.items() if kind == "serial order"]
+    assert f"{reader} differs" in found
