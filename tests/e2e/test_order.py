@@ -105,3 +105,11 @@ def test_a_cmake_program_still_finds_a_library_that_it_does_not_declare(project,
     started = [job["id"] for job in project.journal("start")]
     first = min(project.journal("job"), key=lambda job: started.index(job["id"]))
     assert first["source"].endswith("main.c")
+
+
+def test_a_ninja_that_can_show_few_jobs_keeps_its_order(project):
+    sources = sources_with_a_long_last(project, 6)
+    project.ninja_file(sources, extra=f"build stamp: run\n  line = {GENERATE}; touch stamp\n")
+    project.wrap("--cpus", 2, "sh", "-c", f"ulimit -n 34; {versioned('ninja-system')} -j2")
+    assert project.journal("ninja")[0]["width"] == 2
+    assert_long_file_kept_its_turn(project)

@@ -259,7 +259,9 @@ class NinjaSession(BuildTool):
             return True
         # By now it has regenerated its manifest, and a build with nothing to do never gets here.
         if any(job.source for job in self._jobs) and not self._reordering:
-            may_restart = full or has_static_pools(self._folder)
+            # In a narrow -j, a compile that we move up would hide those whose turn comes first.
+            is_wide = self.width >= look_ahead(self.services.capacity.cap) / 2
+            may_restart = is_wide and (full or has_static_pools(self._folder))
             if self._read_manifest(may_restart and not self._failures):
                 self._stage = Stage.REORDERING
                 return False
@@ -296,7 +298,7 @@ class NinjaSession(BuildTool):
             targets=self._options.targets,
             steps_run=self._steps_run,
             loaded_at=self._loaded_at,
-            most_heavy=max(services.capacity.cap, int(self.width) // 2),
+            most_heavy=int(self.width) // 2,
         )
         verbose = services.settings.verbosity > 0
         self._reordering = Reordering(request, self._folder, f"{stem}.json", verbose)
