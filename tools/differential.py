@@ -29,7 +29,7 @@ from tools.random_builds import LIMIT_MIB, RandomBuild, impossible_kinds
 from tools.standin import build_toolchain
 
 JOBSERVER = (sys.executable, "-m", "jobserver", "-v")
-HANG_SECONDS = 60
+HANG_SECONDS = 60  # with no new step; on a busy machine a whole build may take longer
 
 
 class Result(NamedTuple):
@@ -59,10 +59,14 @@ def run_build(
             stderr=log,
             preexec_fn=cgroup.enter if cgroup else None,
         )
-    status = None
+    status, begun = None, 0
     try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = process.wait(HANG_SECONDS)
+        while status is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(HANG_SECONDS)
+            before, begun = begun, (root / "ran").stat().st_size
+            if begun == before:
+                break
     finally:
         if status is None:
             _kill_processes_of(root)

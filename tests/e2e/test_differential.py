@@ -74,3 +74,13 @@ def test_a_wrapper_that_widens_a_serial_make_is_noticed(tmp_path, standins):
     found = compare(build, tmp_path, ["sh", "-c", '"$@" -j8', "sh"])
     [reader] = [name for name, kind in build.kind_of.items() if kind == "serial order"]
     assert f"{reader} differs" in found
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [("sleep 60", None), ("for n in $(seq 25); do echo $n >> ran; sleep 0.1; done", 0)],
+)
+def test_a_build_hangs_only_if_no_step_begins(tmp_path, standins, monkeypatch, script, status):
+    monkeypatch.setattr("tools.differential.HANG_SECONDS", 2)
+    build = RandomBuild(SERIAL_MAKE, standins)
+    assert run_build(build, tmp_path, ["sh", "-c", script, "sh"]).status == status
