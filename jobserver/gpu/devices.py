@@ -1,6 +1,6 @@
 """Which GPUs the environment makes visible, and how a child is told to use one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
@@ -17,32 +17,40 @@ class Device(NamedTuple):
     identity: str  # What is locked.
 
 
-def without_blank_hip(environment: Mapping[str, str]) -> dict[str, str]:
-    """Older HIP runtimes take an empty list for none given, and newer ones for "hide all".
-
-    We do the former, and keep the empty list from a child so that it finds its GPU under both.
-    """
-    return {name: text for name, text in environment.items() if name != HIP or text.strip()}
-
-
 def visible_devices(environment: Mapping[str, str]) -> list[Device]:
     """The devices that `environment` makes visible, or else all. Never empty."""
-    environment = without_blank_hip(environment)
-    # The runtimes read them in this order.
-    variable = next((name for name in (HIP, CUDA, ROCR) if name in environment), None)
-    if variable is None:
-        return _all_devices()
-    names = parse_device_list(environment[variable])
-    if not 0 < len(names) <= MAX_DEVICES:
-        amount = f"more than {MAX_DEVICES} devices" if names else "no device"
+    # In the order in which HIP reads them.
+    given = [name for name in (HIP, CUDA, ROCR) if name in environment]
+    prefers_amd = given and given[0] != CUDA and parse_device_list(environment[given[0]])
+    try:
+        vendor, gpus = list_gpus((AMD, NVIDIA) if prefers_amd else (NVIDIA, AMD))
+    except NoGpuError as error:
+        if not given:
+            raise JobserverError(
+                f"found no GPU ({error}); name the devices in {CUDA} or {HIP}"
+            ) from None
+        vendor, gpus = AMD, []  # which reads all three variables
+    if vendor is NVIDIA:
+        given = [name for name in given if name == CUDA]
+    if not given:
+        return _all_devices(vendor.variable, gpus)
+
+    variable, names = given[0], parse_device_list(environment[given[0]])
+    # On ROCm the other two variables count within this one's list.
+    outer = parse_device_list(environment[ROCR]) if ROCR in given[1:] else None
+    # Some ROCm programs refuse to start if HIP's and CUDA's disagree.
+    variables = tuple(name for name in given if name != ROCR) or (ROCR,)
+    # With no tool to ask, Slurm's machine-wide numbers at least tell two jobs apart.
+    allocation = environment.get("SLURM_STEP_GPUS") or environment.get("SLURM_JOB_GPUS")
+    identities = _identify(names, outer, gpus, f"{allocation}/" if allocation else "")
+    devices = [Device(name, variables, id_) for name, id_ in zip(names, identities, strict=False)]
+    if not 0 < len(devices) <= MAX_DEVICES:
+        amount = f"more than {MAX_DEVICES} devices" if devices else "no device"
         raise JobserverError(
             f"{variable}={environment[variable][:80]!r} names {amount}; "
             "list the GPUs to use, or unset it to use them all"
         )
-    # Some ROCm programs refuse to start if the two disagree.
-    variables = (HIP, CUDA) if variable == HIP and CUDA in environment else (variable,)
-    identities = _identify(names, variable, environment)
-    return [Device(name, variables, id_) for name, id_ in zip(names, identities, strict=True)]
+    return devices
 
 
 def parse_device_list(text: str) -> list[str]:
@@ -55,22 +63,22 @@ def parse_device_list(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _identify(names: list[str], variable: str, environment: Mapping[str, str]) -> list[str]:
-    """An index says little: under Slurm's device cgroups, each job's first GPU is number 0."""
-    try:
-        vendor, gpus = list_gpus((NVIDIA, AMD) if variable == CUDA else (AMD,))
-    except NoGpuError:
-        vendor, gpus = None, []
-    if variable != ROCR and vendor is not NVIDIA:
-        # On ROCm the other two variables count within this one's list.
-        outer = {
-            str(n): name for n, name in enumerate(parse_device_list(environment.get(ROCR, "")))
-        }
-        names = [outer.get(name, name) for name in names]
-    # With no tool to ask, Slurm's machine-wide numbers at least tell two jobs apart.
-    allocation = environment.get("SLURM_STEP_GPUS") or environment.get("SLURM_JOB_GPUS")
-    unknown = f"{allocation}/" if allocation else ""
-    return [_look_up(name, gpus) or unknown + name for name in names]
+def _identify(
+    names: list[str], outer: list[str] | None, gpus: list[Gpu], unknown: str
+) -> Iterator[str]:
+    """Ends, as the runtimes do, at the first name that no device has.
+
+    An index says little: under Slurm's device cgroups, each job's first GPU is number 0.
+    """
+    within = dict(enumerate(_identify(outer, None, gpus, unknown))) if outer else {}
+    for name in names:
+        if outer is not None and name.isdecimal():
+            identity = within.get(int(name[:9]))
+        elif not (identity := _look_up(name, gpus)) and (not gpus or name.startswith("MIG-")):
+            identity = unknown + name  # a MIG instance has a second name, which no tool lists
+        if not identity:
+            return
+        yield identity
 
 
 def _look_up(name: str, gpus: list[Gpu]) -> str | None:
@@ -83,14 +91,8 @@ def _look_up(name: str, gpus: list[Gpu]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _all_devices() -> list[Device]:
-    try:
-        vendor, gpus = list_gpus((NVIDIA, AMD))
-    except NoGpuError as error:
-        raise JobserverError(
-            f"found no GPU ({error}); name the devices in {CUDA} or {HIP}"
-        ) from None
-    variables = (vendor.variable,)
+def _all_devices(variable: str, gpus: list[Gpu]) -> list[Device]:
+    variables = (variable,)
     if any(gpu.instances for gpu in gpus):
         # An index cannot name a MIG instance, and a divided GPU runs nothing itself.
         uuids = (uuid for gpu in gpus for uuid in gpu.instances or [gpu.identity])

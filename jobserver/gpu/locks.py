@@ -10,7 +10,7 @@ import os
 import sys
 
 from jobserver.errors import JobserverError
-from jobserver.gpu.devices import Device, visible_devices, without_blank_hip
+from jobserver.gpu.devices import Device, visible_devices
 from jobserver.system.folders import make_private
 
 if sys.platform == "win32":
@@ -35,7 +35,7 @@ class Lease:
     def environment(self) -> dict[str, str]:
         """Our environment, with only this device visible."""
         return {
-            **without_blank_hip(os.environ),
+            **os.environ,
             **dict.fromkeys(self.device.variables, self.device.name),
             _ANCESTORS_LOCK: os.path.basename(self._path),
         }

@@ -43,8 +43,8 @@ def tools(tmp_path, monkeypatch):
         (False, None, [None, None]),
         (False, "3", ["3", "3"]),
         (True, None, ["0", "1"]),
-        (True, "2,5", ["2", "5"]),
-        (True, "GPU-8a1f,MIG-GPU-bb/2/0", ["GPU-8a1f", "MIG-GPU-bb/2/0"]),
+        (True, "1,0,5", ["0", "1"]),
+        (True, "GPU-a,MIG-GPU-bb/2/0", ["GPU-a", "MIG-GPU-bb/2/0"]),
     ],
 )
 def test_what_workers_see_from_their_start(scripts, gpus, parent, children):
@@ -198,9 +198,41 @@ def test_with_no_tool_the_variables_still_tell_devices_apart(tools):
     assert identities(first) != identities(second)
 
 
-def test_an_empty_hip_list_falls_back_to_cudas(scripts):
-    command = [*GPU, "sh", "-c", f"echo ${CUDA} ${{{HIP}-unset}}"]
-    assert scripts.run(command, **{HIP: "", CUDA: "2,5"}).stdout == "2 unset\n"
+@pytest.mark.parametrize("variables", [{HIP: ""}, {HIP: "", CUDA: "0"}, {ROCR: "", HIP: "0"}])
+def test_an_empty_rocm_list_hides_every_amd_gpu(tools, variables):
+    fake_tool(tools, "rocminfo", ROCMINFO)
+    with pytest.raises(JobserverError, match="names no device"):
+        visible_devices(variables)
+
+
+@pytest.mark.parametrize("variables", [{HIP: "1"}, {HIP: ""}, {ROCR: "1"}, {HIP: "0", CUDA: "0,1"}])
+def test_rocm_variables_mean_nothing_to_nvidia_gpus(tools, variables):
+    fake_tool(tools, "nvidia-smi", TWO_GPUS)
+    expected = [Device("0", (CUDA,), "GPU-aa"), Device("1", (CUDA,), "GPU-bb")]
+    assert visible_devices(variables) == expected
+
+
+def test_with_both_vendors_the_variable_chooses(tools):
+    fake_tool(tools, "nvidia-smi", TWO_GPUS)
+    fake_tool(tools, "rocminfo", ROCMINFO)
+    assert visible_devices({HIP: "1"}) == [Device("1", (HIP,), "1")]
+    assert identities({HIP: "", CUDA: "1"}) == ["GPU-bb"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "variables"),
+    [
+        ("nvidia-smi", {CUDA: "0,2,1"}),
+        ("nvidia-smi", {CUDA: "0,GPU-ff,1"}),
+        ("rocminfo", {HIP: "0,2,1"}),
+        ("rocminfo", {ROCR: "0,2,1"}),
+        ("rocminfo", {ROCR: "1", HIP: "0,1"}),
+        ("rocminfo", {ROCR: "1,7,0", HIP: "0,2"}),
+    ],
+)
+def test_a_list_ends_at_a_device_that_does_not_exist(tools, tool, variables):
+    fake_tool(tools, tool, ROCMINFO if tool == "rocminfo" else TWO_GPUS)
+    assert [device.name for device in visible_devices(variables)] == ["0"]
 
 
 def test_mig_instances_replace_their_gpu(tools):
