@@ -11,6 +11,8 @@ from jobserver.units import format_count
 _SECONDS_TO_ANSWER = 2.0
 _SECONDS_BETWEEN_QUESTIONS = 2.0
 _DAEMON_ADDRESS = ("SCCACHE_SERVER_PORT", "SCCACHE_SERVER_UDS")
+_SYSTEM_HOSTS = ("/etc/distcc/hosts", "/usr/local/etc/distcc/hosts")
+_PACKAGED_HOSTS = {b"127.0.0.1", b"localhost", b"+zeroconf"}  # there when nobody has set distcc up
 # In TOML or JSON, and not in a comment.
 _SCHEDULER_URL = r"""^[^#\n]*?\bscheduler_url["']?\s*[=:]\s*["'](https?://[^"'\s]+)"""
 
@@ -77,7 +79,10 @@ def has_ungated_daemon(gate: str) -> bool:
 
 def _distcc_has_hosts() -> bool:
     folder = os.environ.get("DISTCC_DIR", os.path.expanduser("~/.distcc"))
-    return "DISTCC_HOSTS" in os.environ or os.path.exists(os.path.join(folder, "hosts"))
+    if "DISTCC_HOSTS" in os.environ or os.path.exists(os.path.join(folder, "hosts")):
+        return True
+    lines = (line for path in _SYSTEM_HOSTS for line in processes.read(path).splitlines())
+    return any(set(line.partition(b"#")[0].split()) - _PACKAGED_HOSTS for line in lines)
 
 
 def _ask_distcc() -> int:
@@ -107,15 +112,43 @@ def _ask_scheduler(url: str) -> tuple[int, int] | None:
     have our environment and not the build's.
     """
     import json
+    from base64 import b64encode
     from http.client import HTTPException
-    from urllib.parse import urljoin
-    from urllib.request import Request, urlopen
+    from urllib.parse import unquote_to_bytes, urljoin, urlsplit
+    from urllib.request import ProxyHandler, Request, build_opener
 
     try:
         address = urljoin(url, "/api/v1/scheduler/status")
         request = Request(address, headers={"Accept": "application/json"})
-        with urlopen(request, timeout=_SECONDS_TO_ANSWER) as answer:
+        if name := _sccaches_proxy(request.type, urlsplit(url).hostname or ""):
+            proxy = urlsplit(name if "://" in name else f"http://{name}")
+            login, _, host = proxy.netloc.rpartition("@")
+            request.set_proxy(host, proxy.scheme)
+            if login:
+                secret = b64encode(unquote_to_bytes(login)).decode()
+                request.add_header("Proxy-Authorization", f"Basic {secret}")
+        with build_opener(ProxyHandler({})).open(request, timeout=_SECONDS_TO_ANSWER) as answer:
             status = json.load(answer)
         return int(status["num_servers"]), int(status["num_cpus"])
     except (OSError, HTTPException, ValueError, LookupError, TypeError):
         return None
+
+
+def _sccaches_proxy(scheme: str, host: str) -> str:
+    """Unlike urllib, it prefers names in capitals, reads ALL_PROXY, and exempts whole networks."""
+    from ipaddress import ip_address, ip_network
+
+    def variable(name: str) -> str:
+        return os.environ.get(name.upper(), os.environ.get(name, ""))
+
+    def exempts(entry: str) -> bool:
+        try:
+            address = ip_address(host)
+        except ValueError:
+            return entry == "*" or f".{host}".endswith(f".{entry.lower().removeprefix('.')}")
+        with contextlib.suppress(ValueError):
+            return address in ip_network(entry, strict=False)
+        return False
+
+    is_exempt = any(exempts(entry.strip()) for entry in variable("no_proxy").split(","))
+    return "" if is_exempt else variable(f"{scheme}_proxy") or variable("all_proxy")
