@@ -4,9 +4,7 @@ import os
 from collections.abc import Sequence
 
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-_SCRIPTS = ("setup.py", "_in_process.py")  # pip and `python -m build` call a backend by the second
-# pip runs a legacy setup.py with -c, and uv any backend.
-_WORDS_IN_CODE = ("setuptools", "backend.build_wheel", "backend.build_editable")
+_BUILDING_HOOKS = ("build_wheel", "build_editable")
 _NO_HOOK_OPTIONS = "EISm"  # the first three keep sitecustomize from loading; -m runs no setup.py
 _OPTIONS_WITH_VALUE = "cWX"
 
@@ -20,7 +18,10 @@ def _may_run_setuptools(argv: Sequence[str]) -> bool:
     words = iter(argv[1:])
     for word in words:
         if word in ("-", "--") or not word.startswith("-"):
-            return os.path.basename(next(words, "") if word == "--" else word) in _SCRIPTS
+            script = os.path.basename(next(words, "") if word == "--" else word)
+            # pip and `python -m build` call a backend through the second.
+            calls_backend = script == "_in_process.py" and next(words, "") in _BUILDING_HOOKS
+            return script == "setup.py" or calls_backend
         if word == "--check-hash-based-pycs":
             next(words, "")
         elif not word.startswith("--"):
@@ -30,6 +31,12 @@ def _may_run_setuptools(argv: Sequence[str]) -> bool:
                 if letter in _OPTIONS_WITH_VALUE:
                     value = word[end:] or next(words, "")
                     if letter == "c":
-                        return any(sign in value for sign in _WORDS_IN_CODE)
+                        return _builds(value)
                     break
     return False
+
+
+def _builds(code: str) -> bool:
+    """pip runs a legacy setup.py with -c, and uv any backend."""
+    runs_setup = "setuptools" in code and ("setup.py" in code or "setup(" in code)
+    return runs_setup or any(f"backend.{hook}" in code for hook in _BUILDING_HOOKS)

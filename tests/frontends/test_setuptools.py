@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import sysconfig
 import textwrap
 import zipfile
 from pathlib import Path
@@ -19,24 +20,23 @@ from tests.torch_python import torch_python
 
 HOOK = Path(hook_folder_for(["python", "setup.py"]))
 
-# Logs each command. The sources named in $MEET wait for each other, so a test that expects them
-# side by side does not depend on timing.
-COMPILER = r"""#!/bin/sh
-case " $* " in *" -o "*) ;; *) exec gcc "$@" ;; esac
-echo "+ $*" >> "$LOGS/commands"
-for source in $MEET; do
-  case " $* " in *" $source "*)
-    touch "$LOGS/$source"
-    for other in $MEET; do
-      timeout 60 sh -c 'until [ -e "$0" ]; do sleep .02; done' "$LOGS/$other" || exit 9
-    done
-  esac
-done
-sleep .05
+# Under gcc's -B, this stands in for the assembler, so the compiler itself is the real one. The
+# sources named in $MEET wait for each other, so a test that expects them side by side does not
+# depend on timing.
+ASSEMBLER = r"""#!/bin/sh
+for word; do case $word in *.o) source=$(basename "$word" .o).c ;; esac; done
+echo "+ $source" >> "$LOGS/commands"
+case " $MEET " in *" $source "*)
+  touch "$LOGS/$source"
+  for other in $MEET; do
+    timeout 60 sh -c 'until [ -e "$0" ]; do sleep .02; done' "$LOGS/$other" || exit 9
+  done
+esac
+sleep .1
 eval "$BEFORE"
-gcc "$@"
+/usr/bin/as "$@"
 status=$?
-echo "- $*" >> "$LOGS/commands"
+echo "- $source" >> "$LOGS/commands"
 exit $status
 """
 
@@ -49,11 +49,10 @@ class Package:
         self.root, self.logs = folder / "package", folder / "logs"
         self.root.mkdir()
         self.python = sys.executable
-        compiler = folder / "cc"
-        compiler.write_text(COMPILER)
-        compiler.chmod(0o755)
+        (folder / "as").write_text(ASSEMBLER)
+        (folder / "as").chmod(0o755)
         self.environment = users_environment(
-            folder, CC=compiler, CXX=compiler, LOGS=self.logs, MEET="", PYTHONUNBUFFERED=1
+            folder, CC="gcc", CFLAGS=f"-B{folder}/", LOGS=self.logs, MEET="", PYTHONUNBUFFERED=1
         )
         for name in "abcdef":
             self.write(f"{name}.c", f"int {name}(void) {{ return 1; }}\n")
@@ -103,13 +102,12 @@ class Package:
         files = (path for path in self.root.glob("build/**/*") if path.is_file())
         return {path: path.read_bytes() for path in files}
 
-    def assert_as_serial(self, meet="", **options):
-        """The same commands, files and messages as without the wrapper."""
-        serial = self.serial(), self.commands(), self.outputs()
-        wrapped = self.wrapped(MEET=meet, **options), self.commands(), self.outputs()
+    def assert_as_serial(self, meet="", cpus=2, **options):
+        """The same compiles, files and messages as without the wrapper."""
+        serial = self.serial(**options), self.commands(), self.outputs()
+        wrapped = self.wrapped(MEET=meet, cpus=cpus, **options), self.commands(), self.outputs()
         assert wrapped[1:] == serial[1:]
         assert messages(wrapped[0]) == messages(serial[0])
-        assert "--keep-j" not in wrapped[0].stderr
 
 
 def wrapper(cpus=2, *options):
@@ -117,7 +115,7 @@ def wrapper(cpus=2, *options):
 
 
 def messages(done):
-    """distutils says "creating" only of a folder that an early compile has not made."""
+    """The folders for a later extension's objects are made sooner."""
     return [
         [line for line in text.splitlines() if not line.startswith(("jobserver:", "creating "))]
         for text in (done.stdout, done.stderr)
@@ -137,145 +135,117 @@ def test_the_sources_of_an_extension_fill_the_cap(package):
     assert package.most_at_once() == 3
 
 
-def test_separate_extensions_fill_the_cap_and_links_count(package):
+def test_separate_extensions_fill_the_cap(package):
     package.setup(*"abcdef")
     package.assert_as_serial("a.c b.c")
     assert package.most_at_once() == 2
 
 
-def test_two_builds_share_one_cap_with_a_compiler_that_the_gate_does_not_know(package):
-    package.setup("abcdef")
-    build = f"{package.python} setup.py build_ext"
-    both = f"{build} -t 1 -b 1 & {build} -t 2 -b 2 && wait $!"
-    package.run(*wrapper(), "sh", "-c", both, BEFORE='echo - >> "$LOGS/commands"; exit')
-    assert len(package.commands()) == 14
-    assert package.most_at_once() <= 2
-
-
 def test_extensions_that_share_a_source_each_link_their_own_object(package):
     package.write("a.c", "int a(void) { return VALUE; }\n")
-    package.setup(*(f"a{own} define_macros=[('VALUE', '{ord(own)}')]" for own in "bcd"))
-    package.assert_as_serial("a.c b.c c.c", cpus=4)
+    package.setup(*(f"a{own} define_macros=[('VALUE', '{ord(own)}')]" for own in "bcd"), "e")
+    package.assert_as_serial("a.c b.c e.c", cpus=4)
 
 
-def test_a_build_that_edits_the_compiler_for_each_file(package):
-    code = """
+@pytest.mark.parametrize("method", ["_compile", "call"])
+def test_a_build_that_has_code_of_its_own_for_each_file_stays_serial(package, method):
+    code = f"""
+        import functools
         class build_ext(build_ext):
             def build_extensions(self):
-                original, self.seen = self.compiler._compile, []
-                def compile_one(obj, source, *rest):
-                    before = self.compiler.compiler_so
-                    self.seen.append(source)
-                    self.compiler.compiler_so = before + [f"-DNUMBER={len(self.seen)}"]
-                    original(obj, source, *rest)
-                    self.compiler.compiler_so = before
-                self.compiler._compile = compile_one
+                original, self.count = self.compiler.{method}, 0
+                @functools.wraps(original)
+                def prepare_and_run(*arguments):
+                    self.count += 1
+                    open("value.h", "w").write(f"#define VALUE {{self.count}}")
+                    original(*arguments)
+                self.compiler.{method} = prepare_and_run
                 super().build_extensions()
-                print(self.seen)
+                print(self.count)
     """
-    package.setup("abc", "de", code=code)
-    package.assert_as_serial("a.c b.c")
+    for name in "abcd":
+        package.write(f"{name}.c", f'#include "value.h"\nint {name}(void) {{ return VALUE; }}\n')
+    package.setup("ab", "cd", code=code)
+    package.assert_as_serial()
+    assert package.most_at_once() == 1
 
 
-@pytest.mark.parametrize(
-    "generate",
-    [
-        "open('value.h', 'w').write(text)",
-        "os.system(f'echo {text!r} > value.h')",
-        "self.compiler.spawn(['sh', '-c', f'echo {text!r} > value.h'])",
-        "os.replace('next.h', 'value.h'); open('next.h', 'w').write(text)",
-        "os.putenv('CPATH', ext.name); os.path.exists('value.h') and os.remove('value.h')",
-    ],
-)
-def test_nothing_is_compiled_before_the_build_has_prepared_for_it(package, generate):
-    code = f"""
-        import warnings; warnings.simplefilter("ignore")
-        open("next.h", "w").write("#define VALUE 7")
+def test_an_extension_that_the_build_prepares_for_waits_its_turn(package):
+    code = """
         class build_ext(build_ext):
             def build_extension(self, ext):
-                text = f"#define VALUE {{ext.name[1]}}"
-                {generate}
+                open("value.h", "w").write(f"#define VALUE {ext.name[1]}")
                 super().build_extension(ext)
     """
-    for number in "01":
-        (package.root / f"x{number}").mkdir()
-        package.write(f"x{number}/value.h", f"#define VALUE {number}\n")
     for name in "abcd":
         package.write(f"{name}.c", f'#include "value.h"\nint {name}(void) {{ return VALUE; }}\n')
     package.setup("ab", "cd", code=code)
     package.assert_as_serial("c.c d.c")
 
 
-def test_the_builds_own_effects_happen_once(package):
+def test_a_header_that_is_written_around_a_probe_is_whole_before_it_is_read(package):
     code = """
-        import atexit
-        notes = open(os.environ["LOGS"] + "/notes", "a", buffering=1)
-        atexit.register(notes.write, "end\\n")
-        class build_ext(build_ext):
-            def build_extension(self, ext):
-                notes.write(ext.name + "\\n")
-                super().build_extension(ext)
-                if ext.name == "x1":
-                    os.mkdir("build/once")
-    """
-    package.setup(*"abc", code=code)
-    package.wrapped(MEET="a.c b.c")
-    assert (package.logs / "notes").read_text().split() == ["x0", "x1", "x2", "end"]
-
-
-@pytest.mark.parametrize(
-    "skip",
-    ["os.path.exists(obj)", "os.path.basename(obj) in os.listdir(os.path.dirname(obj))"],
-)
-def test_a_build_that_skips_existing_objects_never_finds_an_early_one(package, skip):
-    code = f"""
         class build_ext(build_ext):
             def build_extensions(self):
-                original = self.compiler._compile
-                self.compiler._compile = lambda obj, *rest: {skip} or original(obj, *rest)
+                with open("value.h", "w") as header:
+                    self.compiler.compile(["f.c"], output_dir=self.build_temp)
+                    header.write("#define VALUE")
                 super().build_extensions()
     """
-    package.setup("abcd", code=code)
-    package.assert_as_serial()
+    package.write("a.c", '#include "value.h"\n#ifdef VALUE\nint a;\n#endif\n')
+    package.setup("a", "b", code=code)
+    package.assert_as_serial("a.c b.c")
+
+
+@pytest.mark.parametrize("place", ["b.c", "include/deep.h"])
+def test_a_rebuild_embeds_the_new_library_of_an_earlier_extension(package, place):
+    (package.root / "include").mkdir()
+    package.write("include/deep.h", "")
+    package.write("b.h", "#include <deep.h>\n")
+    package.write("b.c", '#include "b.h"\n')
+    library = f"build/lib/x0{sysconfig.get_config_var('EXT_SUFFIX')}"
+    package.write(place, f'__asm__(".data; .incbin \\"{library}\\"; .text");\n')
+    package.setup("a", "b include_dirs=['include']")
+    package.serial("-b", "build/lib")
+    package.write("a.c", 'char a[] = "the new text";\n')
+    package.wrapped("-f", "-b", "build/lib", clean=False)
+    assert b"the new text" in next(package.root.glob("build/lib/x1*")).read_bytes()
+
+
+def test_an_extension_links_with_an_earlier_one(package):
+    library = f"build/lib/x0{sysconfig.get_config_var('EXT_SUFFIX')}"
+    package.setup("a", f"b extra_objects=[{library!r}]", f"c depends=[{library!r}]")
+    package.wrapped("-b", "build/lib", MEET="a.c b.c", cpus=3)
+    assert package.log()[-2:] == ["+ c.c", "- c.c"]
+
+
+@pytest.mark.parametrize("launcher", ["", "ccache ", "masquerade"])
+def test_a_script_as_the_compiler_stays_serial(package, tmp_path, launcher):
+    for folder in ("scripts", "cache"):
+        (tmp_path / folder).mkdir()
+    script = tmp_path / "scripts/gcc"
+    script.write_text(f'#!/bin/sh\nexec {need("gcc")} "$@"\n')
+    script.chmod(0o755)
+    (tmp_path / "cache/gcc").symlink_to(need("ccache"))
+    path = f"{tmp_path}/cache:{script.parent}:{package.environment['PATH']}"
+    how = {"PATH": path} if launcher == "masquerade" else {"CC": f"{launcher}{script}"}
+    package.setup("abc")
+    package.wrapped(CCACHE_DISABLE="1", **how)
     assert package.most_at_once() == 1
 
 
-def test_a_build_that_leaves_the_plan_gets_the_commands_that_it_asks_for(package):
-    code = """
-        real = os.getpid()
-        class build_ext(build_ext):
-            def build_extension(self, ext):
-                if ext.name == "x1":
-                    ext.define_macros = [("IS_REAL", str(int(os.getpid() == real)))]
-                super().build_extension(ext)
-    """
-    package.write("b.c", "int b(void) { return IS_REAL; }\n")
-    package.setup("a", "b", code=code)
-    package.serial()
-    built = package.outputs()
-    package.wrapped(MEET="a.c b.c")
-    assert any("IS_REAL=0" in command for command in package.commands())
-    assert package.outputs() == built
+def test_a_cache_before_a_real_compiler_is_parallel(package):
+    package.setup("ab")
+    package.wrapped(CC=f"{need('ccache')} gcc", CCACHE_DISABLE="1", MEET="a.c b.c")
+    assert package.most_at_once() == 2
 
 
-def test_a_build_that_finds_an_early_object_unnoticed_links_all_of_it(package):
-    code = """
-        class build_ext(build_ext):
-            def build_extensions(self):
-                original = self.compiler._compile
-                self.compiler._compile = lambda o, *rest: os.access(o, 0) or original(o, *rest)
-                super().build_extensions()
-    """
-    package.setup("ab", code=code)
-    package.serial()
-    built = package.outputs()
-    wait_for_b = 'case "$*" in *a.c*) until [ -e build/temp*/b.o ]; do sleep .02; done; esac'
-    package.wrapped(MEET="a.c b.c", BEFORE=wait_for_b)
-    assert package.outputs() == built
-
-
-def test_compiles_that_write_one_file_stay_serial(package):
-    package.setup("abc extra_compile_args=['-MD', '-MF', 'build/all.d']")
+@pytest.mark.parametrize(
+    "extension",
+    ["abc extra_compile_args=['-MD', '-MFbuild/a.d']", "aba extra_link_args=['-zmuldefs']"],
+)
+def test_compiles_that_write_one_file_stay_serial(package, extension):
+    package.setup(extension)
     package.assert_as_serial()
     assert package.most_at_once() == 1
 
@@ -318,9 +288,8 @@ def test_the_first_error_is_shown_once_and_as_ever(package):
     package.write("b.c", "#error first\n")
     package.write("c.c", "#error second\n")
     serial, left = package.serial(status=1), package.outputs()
-    wrapped = package.wrapped(status=1, cpus=4, MEET="a.c b.c c.c d.c")
+    wrapped = package.wrapped(status=1, cpus=4, MEET="a.c d.c")
     assert "#error first" in wrapped.stderr
-    assert "--keep-j" not in wrapped.stderr
     assert messages(wrapped) == messages(serial)
     assert package.outputs() == left
 
@@ -333,20 +302,11 @@ def test_an_optional_extension_may_fail(package):
     assert package.outputs() == built
 
 
-def test_a_compile_that_fails_only_out_of_turn_does_not_fail_the_build(package):
-    package.setup("abcd")
-    first_try_fails = """case "$*" in *b.c*) mkdir "$LOGS/tried" 2>&- && exit 1; esac"""
-    done = package.wrapped(MEET="a.c b.c", BEFORE=first_try_fails)
-    assert done.stderr.count("--keep-j") == 1
-    assert len(list(package.root.rglob("*.so"))) == 1
-    assert [line[0] for line in package.log()[-8:]] == list("+-" * 4)
-
-
-def test_a_failed_link_names_the_way_back(package):
-    package.setup("ab libraries=['missing']")
-    done = package.wrapped(status=1)
-    assert done.stderr.count("cannot find -lmissing") == 1
-    assert done.stderr.count("--keep-j") == 1
+def test_a_failed_link_reads_as_ever(package):
+    package.setup("ab libraries=['missing']", "cd")
+    serial, left = package.serial(status=1), package.outputs()
+    assert messages(package.wrapped(status=1, MEET="a.c b.c c.c", cpus=3)) == messages(serial)
+    assert package.outputs() == left
 
 
 def test_a_second_build_compiles_only_what_changed(package):
@@ -355,19 +315,26 @@ def test_a_second_build_compiles_only_what_changed(package):
     future = (package.root / "c.c").stat().st_mtime + 1000
     os.utime(package.root / "c.c", (future, future))
     package.wrapped(clean=False, MEET="c.c d.c")
-    assert len(package.commands()) == 3
+    assert package.commands() == ["+ c.c", "+ d.c"]
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("python", "setuptools"),
-    [("3.8", None), ("3.8", "56.0.0"), ("3.8", "75.3.0"), ("3.10", None), ("3.15", "80.9.0")],
+    [
+        ("3.8", None),
+        ("3.8", "56.0.0"),
+        ("3.8", "75.3.0"),
+        ("3.10", None),
+        ("3.15", "80.9.0"),
+        ("3.14t", "81.0.0"),
+    ],
 )
 def test_other_pythons_and_distutils(package, tmp_path, python, setuptools):
     packages = [f"setuptools=={setuptools}"] if setuptools else []
     package.python = make_venv(tmp_path / "venv", *packages, python=versioned(f"python-{python}"))
-    package.setup("abc", "ad", module="setuptools" if setuptools else "distutils")
-    package.assert_as_serial("a.c b.c")
+    package.setup("ab", "c", "ad", module="setuptools" if setuptools else "distutils")
+    package.assert_as_serial("a.c b.c c.c", cpus=3)
 
 
 @pytest.mark.long
@@ -392,7 +359,8 @@ def test_the_hook_leaves_no_trace_and_runs_the_one_that_it_hid(tmp_path, before)
     show = (
         "import os, sys; modules = sorted(sys.modules); import json;"
         "print(json.dumps([os.environ.get('PYTHONPATH'), sys.path, sys.dont_write_bytecode,"
-        "repr(sys.modules.get('sitecustomize')), modules]))"
+        "repr(sys.modules.get('sitecustomize')), len(sys.meta_path), [*sys.path_importer_cache],"
+        "modules]))"
     )
 
     def start(path):
@@ -402,17 +370,15 @@ def test_the_hook_leaves_no_trace_and_runs_the_one_that_it_hid(tmp_path, before)
         *printed, state = done.stdout.splitlines()
         return [done.stderr, printed, *json.loads(state)]
 
-    *plain, modules = start(before)
-    *hooked, more_modules = start(HOOK if before is None else f"{HOOK}:{before}")
-    assert hooked == plain
-    assert set(more_modules) - set(modules) == {"jobserver_early_compiles"}
+    assert start(HOOK if before is None else f"{HOOK}:{before}") == start(before)
 
 
 def test_any_python_can_read_the_sitecustomize():
     """A syntax error would also hide pip's. Python 2.7 has none of these."""
     tree = ast.parse((HOOK / "sitecustomize.py").read_text(), feature_version=(3, 7))
-    newer = (ast.FunctionDef, ast.AnnAssign, ast.JoinedStr, ast.Starred)
+    newer = (ast.AnnAssign, ast.JoinedStr, ast.Starred)
     assert not [node for node in ast.walk(tree) if isinstance(node, newer)]
+    assert not [node for node in ast.walk(tree) if getattr(node, "returns", None)]
 
 
 @pytest.mark.parametrize(
@@ -421,9 +387,14 @@ def test_any_python_can_read_the_sitecustomize():
         (["setup.py", "develop"], True),
         (["-uB", "-W", "ignore", "-Xdev", "--", "/src/setup.py"], True),
         (["/pip/_vendor/pyproject_hooks/_in_process/_in_process.py", "build_wheel", "/t"], True),
-        (["-u", "-c", "exec(compile('''import setuptools''', '', 'exec'))", "develop"], True),
+        (
+            ["-u", "-c", "exec(compile('''import setuptools''', 'setup.py', 'exec'))", "develop"],
+            True,
+        ),
         (["-cimport own as backend; backend.build_wheel('.')"], True),
         (["-c", "print(1)", "setup.py"], False),
+        (["-c", "import setuptools; print(setuptools.__version__)"], False),
+        (["_in_process.py", "build_sdist", "/t"], False),
         (["train.py", "setup.py"], False),
         (["-m", "black", "setup.py"], False),
         (["-W", "setup.py", "-"], False),
