@@ -5,19 +5,24 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobserver.toolchains.table import SOURCE_SUFFIXES, Tool
+from jobserver.toolchains import nvcc
+from jobserver.toolchains.table import LINKERS, SOURCE_SUFFIXES, Tool
+from jobserver.toolchains.words import names_a_stream, split, with_options_files
 
 PREPROCESSOR = "preprocessor"  # the tool of a phase that only preprocesses, or lists dependencies
 
-_OUTPUT_OPTIONS = ("-o", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name")
+_OUTPUT_OPTIONS = ("--gen_c_file_name", "--stub_file_name", "--gen_device_file_name")  # besides -o
 _OPTIONS_WITH_VALUE = {
-    *("-o", "-MF", "-MT", "-MQ", "-I", "-include", "-imacros", "-isystem"),
+    *("-o", "--output", "-MF", "-MT", "-MQ", "-I", "-include", "-imacros", "-isystem"),
     *("-dumpbase", "-dumpbase-ext", "-dumpdir", "-auxbase", "-auxbase-strip"),
-    *("-main-file-name", "-dependency-file", "--gen_c_file_name", "--stub_file_name"),
+    *("-main-file-name", "-dependency-file", "-soname", "--soname", *_OUTPUT_OPTIONS),
 }
+# Not -object-file-name=, -opt-level, -oformat and their like.
+_JOINED_OUTPUT = re.compile(r"\0-o(?!bj|pt|ffload|mit|rphan|format|utput)([^\0=]+)(?![^\0])")
+_MAKES_NO_OBJECT = {"-E", "-S", "-M", "-MM", "-emit-llvm", "-fsyntax-only"}
+_COMPILE_OPTIONS = ("-c", "-dc", "--compile", "--device-c")
+_COMPILE_OPTION = re.compile(rf"\s(?:{'|'.join(_COMPILE_OPTIONS)})(?![^\s;&|)<>])")
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
-# Any descriptor but stdout and stderr, which the stub buffers.
-_STREAM = re.compile(r"/dev/(?:stdin|tty)|(?:/dev|/proc/[^/\0]+)/fd/(?![12](?:\0|$))")
 _PROBE = re.compile(r"/conftest\b[^/]*$|/(?:CMake(?:Tmp|Scratch)|CompilerId\w*|meson-private)/")
 _PLAIN_PATH = re.compile(r"[\w./+-]{1,200}")
 
@@ -27,8 +32,7 @@ _NVCC_INTERMEDIATE = re.compile(r"([^.]*)\.(?:.*\.)?(?:ptx|cudafe1\.cpp|cpp[14]\
 _OTHER_TEMPORARY = re.compile(r"(?:cc\w{6}|distccd?_\w+|cpp_stdout\.\w+)\.")
 _ARCHITECTURE = re.compile(r"(?:sm|compute|lto)_(\d+[af]?)|(gfx[0-9a-f]+)")
 _OPTIMISATION = re.compile(r"-O[0-3sgz]?|-Ofast|-g[1-3]?|(?:-C)?opt-level=\w")
-_JOINED_THREADS = re.compile(r"-t\d+")
-_SHELL_WORD = re.compile(r"""(?:[^\s'"\\]+|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""", re.DOTALL)
+_OFFLOAD_TARGETS = ("--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target=")
 
 
 class Invocation(NamedTuple):
@@ -41,8 +45,10 @@ class Invocation(NamedTuple):
     optimisation: str = ""
     label: str = ""  # a better name than the source's, as for a Rust crate
     outputs: Sequence[str] = ()
+    inputs: Sequence[str] = ()  # as typed
+    libraries: Sequence[str] = ()  # the names of the files that its -l options may find
     is_query: bool = False  # it compiles nothing
-    consumes_input: bool = False  # it reads a stream or overwrites an input
+    consumes_input: bool = False  # it reads a stream
     prints_result: bool = False  # to stdout
 
 
@@ -57,14 +63,16 @@ class Compile(NamedTuple):
 def describe_phase(tool: Tool, arguments: Sequence[str], cwd: str) -> Invocation:
     line = "\0" + "\0".join(arguments)
     inputs = list(_positional(arguments))
-    output = _value_of(line, "-o")
+    output = _value_of(line, "-o") or (_output_of_link(line) if tool.links else "")
     source = _value_of(line, tool.source_option) or _first_source(inputs)
     preprocesses = "-E" in arguments and bool(source or not tool.links or "-" in inputs)
     if not source and tool.links:
         source = output
     elif not source and tool.any_input and not preprocesses:
         source = next((word for word in reversed(inputs) if "." in word), "")
-    outputs = (_value_of(line, option) for option in _OUTPUT_OPTIONS)
+    outputs = [output or _default_output(tool, arguments, source)]
+    outputs += (_value_of(line, option) for option in _OUTPUT_OPTIONS)
+    searched = re.findall(r"\0(?:-l|--library=?)\0?([^\0]+)", line) if tool.links else []
     # As `mold -run make`, or a compiler that is asked for its version or a path.
     is_query = arguments[:1] in (["-run"], ["--run"]) or not (source or inputs or output)
     path = _absolute(source, cwd)
@@ -81,8 +89,10 @@ def describe_phase(tool: Tool, arguments: Sequence[str], cwd: str) -> Invocation
         " ".join(filter(_OPTIMISATION.fullmatch, arguments)),
         label=_value_of(line, "--crate-name"),
         outputs=[_absolute(name, cwd) for name in outputs if name not in ("", "-")],
+        inputs=inputs + re.findall(r"\0(?:-T|--script=|--just-symbols=)([^\0]+)", line),
+        libraries=[f for name in searched for f in (f"lib{name}.so", f"lib{name}.a", name[1:])],
         is_query=is_query,
-        consumes_input="-" in inputs or output in inputs or bool(_STREAM.search(line)),
+        consumes_input="-" in inputs or names_a_stream(arguments),
         prints_result=output in _STDOUT or (not output and (preprocesses or tool.prints_result)),
     )
 
@@ -100,46 +110,26 @@ def is_probe(path: str) -> bool:
 
 def describe_command(command: str, cwd: str) -> Compile | None:
     """Recognise a shell command line that compiles one source file."""
-    if not any(mark in command for mark in (" -c ", " -dc ", " --compile ")):
+    if not _COMPILE_OPTION.search(command):
         return None
-    return describe_compile(_shell_words(command), cwd)
+    return describe_compile(split(_COMPILE_OPTION.sub(r"\g<0> ", command)), cwd)
 
 
-def describe_compile(words: Sequence[str], cwd: str) -> Compile | None:
+def describe_compile(words: Sequence[str], cwd: str, reads_files: bool = True) -> Compile | None:
     if list(words[:1]) == ["cd"] and "&&" in words[2:3]:
         cwd = os.path.join(cwd, words[1])
+    if reads_files:
+        words = with_options_files(words, cwd)[0]
     source = _first_source(list(_positional(words)))
-    if not source or not {"-c", "-dc", "--compile"}.intersection(words):
+    if not source or not any(option in words for option in _COMPILE_OPTIONS):
         return None
-    targets = {
-        number or name
-        for word in words
-        if "=" in word
-        for number, name in _ARCHITECTURE.findall(word)
-    }
-    architectures = max(1, len(targets))
-    line = "\0" + "\0".join(words)
-    threads = _value_of(line, "--threads") or _value_of(line, "-t")
-    threads = threads or next(filter(_JOINED_THREADS.fullmatch, words), "")[2:]
-    at_once = int(threads) if re.fullmatch(r"[0-9]{1,6}", threads) else 1
-    return Compile(
-        _absolute(source, cwd), architectures, min(architectures, at_once or architectures)
+    offloads = ",".join(word for word in words if word.startswith(_OFFLOAD_TARGETS))
+    architectures = (
+        nvcc.count_architectures(words) or len(set(_ARCHITECTURE.findall(offloads))) or 1
     )
-
-
-def _shell_words(command: str) -> list[str]:
-    # shlex takes a millisecond on a PyTorch command line; few words need it.
-    if not any(quote in command for quote in "'\"\\"):
-        return command.split()
-    return [_unquote(word) for word in _SHELL_WORD.findall(command)]
-
-
-def _unquote(word: str) -> str:
-    if word.startswith("-D") or not any(quote in word for quote in "'\"\\"):
-        return word
-    import shlex
-
-    return "".join(shlex.split(word))
+    threads = nvcc.threads_in(words) if architectures > 1 else 1
+    at_once = 1 if threads is None else min(architectures, threads or architectures)
+    return Compile(_absolute(source, cwd), architectures, at_once)
 
 
 def _positional(arguments: Sequence[str]) -> Iterator[str]:
@@ -162,6 +152,18 @@ def _value_of(line: str, option: str) -> str:
     """`line` has a NUL before each word: one search is far quicker than a loop over hundreds."""
     found = option and re.search(f"\0{option}[\0=]([^\0]*)", line)
     return found[1] if found else ""
+
+
+def _output_of_link(line: str) -> str:
+    joined = _JOINED_OUTPUT.search(line)
+    return _value_of(line, "--output") or (joined[1] if joined else "")
+
+
+def _default_output(tool: Tool, arguments: Sequence[str], source: str) -> str:
+    if tool.name in LINKERS:
+        return "a.out"
+    makes_object = tool.links and "-c" in arguments and _MAKES_NO_OBJECT.isdisjoint(arguments)
+    return f"{os.path.splitext(os.path.basename(source))[0]}.o" if makes_object else ""
 
 
 def _architecture(line: str, tool: Tool) -> str:

@@ -83,7 +83,9 @@ def test_a_build_is_as_wide_as_the_cluster_and_follows_it(project, cluster, tool
     assert json.loads(project.wrap("report", "--json"))["remote_seconds"] > 0
 
     project.forget()
-    assert "ld.so" not in project.wrap(tool, "-j8"), "the first build's daemon serves the second too"
+    assert "ld.so" not in project.wrap(tool, "-j8"), (
+        "the first build's daemon serves the second too"
+    )
     assert len(project.journal("phase")) >= 7
 
 

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from jobserver.toolchains import nvcc
-from jobserver.toolchains.commands import describe_phase, describe_step, is_probe
+from jobserver.toolchains.commands import describe_command, describe_phase, describe_step, is_probe
 from jobserver.toolchains.programs import Programs
 
 
@@ -64,7 +64,6 @@ def test_a_run_that_compiles_nothing(line):
         "cc1 -include /dev/stdin a.c -o a.s",
         "cc1 -imacros/dev/fd/63 a.c -o a.s",
         "clang @/proc/self/fd/10 a.c",
-        "ld -r a.o b.o -o a.o",
     ],
 )
 def test_a_run_that_cannot_be_repeated(line):
@@ -91,3 +90,18 @@ def test_a_step_is_known_by_its_output(line, name):
 )
 def test_nvccs_count_of_threads_is_overwritten_in_place(given, changed):
     assert nvcc.arguments_for_threads(["nvcc", *given.split()], 4) == changed
+
+
+@pytest.mark.parametrize(
+    ("command", "is_compile"),
+    [
+        ("g++ -o a.o a.cpp -c", True),
+        ("g++ -o a.o a.cpp -c; touch done", True),
+        ("g++ -o a.o a.cpp -c&&true", True),
+        ("g++\t-o a.o\ta.cpp\t-c\t-O2", True),
+        ("nvcc a.cpp --device-c", True),
+        ("g++ -o a a.cpp -coverage", False),
+    ],
+)
+def test_the_option_to_compile_may_be_anywhere(command, is_compile):
+    assert describe_command(command, "/p") == (("/p/a.cpp", 1, 1) if is_compile else None)

@@ -7,18 +7,17 @@ from jobserver.frontends.setuptools_hook import hook_folder_for
 from jobserver.gate.protocol import Hello, ProtocolError, parse_hello
 from jobserver.ninja.options import parse_ninja_arguments
 from jobserver.scheduler import Kind
-from jobserver.toolchains import nvcc
 from jobserver.toolchains.commands import (
     PREPROCESSOR,
     Invocation,
-    describe_compile,
     describe_phase,
     describe_step,
 )
 from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, named
 from jobserver.toolchains.table import Tool
+from jobserver.toolchains.words import with_options_files
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions import clients, launchers
+from jobserver.wrapper.sessions import clients, launchers, nvcc
 from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession
 from jobserver.wrapper.sessions.make import MakeSession
@@ -67,6 +66,8 @@ class Greeter:
             return clients.greet_ctest(clients.ClientSession(services, connection, hello), hello)
         if named(("distcc",), hello.exe):
             launchers.follow_distcc(services, connection.pid, hello)
+        if os.path.basename(hello.exe) == "nvcc" and not services.settings.keep_j:
+            return nvcc.add_threads(services, connection, hello)
         client = named(_TOKEN_CLIENTS, hello.exe, hello.argv[0])
         if client and min(hello.pool) >= 0 and not services.settings.keep_j:
             return _TOKEN_CLIENTS[client](clients.ClientSession(services, connection, hello), hello)
@@ -80,7 +81,7 @@ class Greeter:
         if is_servers_compile(connection.pid, hello):
             return SandboxSession(services, connection, hello)
         if tool := services.settings.programs.tool(hello.exe, hello.argv[0], hello.executed):
-            run = describe_phase(tool, hello.argv[1:], hello.cwd)
+            run = describe_phase(tool, with_options_files(hello.argv[1:], hello.cwd)[0], hello.cwd)
             kind = Kind.LIGHT if run.tool == PREPROCESSOR else Kind.COMPILE
             if run.is_query and hello.complete:
                 return None
@@ -106,22 +107,6 @@ class Greeter:
             launchers.check_bazel_server(services, hello.cwd)
         if services.settings.keep_j or not hello.complete:
             return []
-        if name == "nvcc":
-            return self._side_by_side(hello)
         if name.startswith("python") and (folder := hook_folder_for(hello.argv)):
             return ["prepend", "PYTHONPATH", folder, ":"]
         return []
-
-    def _side_by_side(self, hello: Hello) -> Orders:
-        """Each architecture then waits for a slot and for memory, as any phase does."""
-        compiled = describe_compile(hello.argv, hello.cwd)
-        threads = min(compiled.architectures, self._services.capacity.cap) if compiled else 1
-        if not compiled or threads <= compiled.threads:
-            return []
-        if not nvcc.can_use_threads(hello.exe, hello.argv):
-            return []
-        self._services.lookup.note_typed_threads(compiled.source, compiled.threads)
-        orders: Orders = []
-        for index, word in nvcc.arguments_for_threads(hello.argv, threads).items():
-            orders += ["argument", index, word]
-        return orders or ["prepend", "NVCC_APPEND_FLAGS", f"--threads={threads}", " "]

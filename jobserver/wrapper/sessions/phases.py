@@ -19,6 +19,8 @@ from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.clients import joining_orders
 from jobserver.wrapper.sessions.jobs import JobSession, exit_code
 from jobserver.wrapper.sessions.make import runs_under_plain_make
+from jobserver.wrapper.sessions.nvcc import note_killed
+from jobserver.wrapper.traces import Traces
 from jobserver.wrapper.usage import Gauge
 
 _SIGNALS = {
@@ -43,6 +45,8 @@ class PhaseSession(Session):
         self._hello, self._tool, self._run = hello, tool, run
         self._is_probe = is_probe(run.source) or is_probe(f"{hello.cwd}/")
         self._on_tmpfs = list(filter(tmpfs.is_on_tmpfs, run.outputs))
+        self._traces = Traces(run, hello.cwd)
+        may_repeat = hello.complete and not (run.consumes_input or self._traces.replaces_input())
         self.source = source = self._find_source()
         variant, lookup = variant_of(run, hello.exe, kind is Kind.STEP), services.lookup
         is_light = kind is Kind.LIGHT
@@ -51,7 +55,7 @@ class PhaseSession(Session):
             source,
             variant,
             kind=kind,
-            restartable=tool.restartable and hello.complete and not run.consumes_input,
+            restartable=tool.restartable and may_repeat,
             remembered=None if is_light else lookup.curve_of_phase(source, run.tool, variant),
             position=lookup.positions.get(source, 0),
             has_temporaries=hello.job in services.temporaries.by_slot,
@@ -103,6 +107,8 @@ class PhaseSession(Session):
         return orders
 
     def carry_out(self, order: Order) -> None:
+        if order in (Order.RESTART, Order.GIVE_UP) and self.child:
+            self._traces.note_open_drafts(self._pids())
         if order is Order.START:
             self._gauge = Gauge(self.services.scheduler, self.phase, self._tool.is_one_thread)
             super().carry_out(order)
@@ -137,13 +143,17 @@ class PhaseSession(Session):
         if was_restarting:
             self.carry_out(Order.PAUSE)
 
+    def _pids(self) -> list[int]:
+        if self._tool.is_one_thread:
+            return [self.child]
+        # Those of its descendants that came to the gate are phases of their own.
+        gated = self.services.server.pids
+        return [self.child, *processes.descendants(self.child, except_below=gated)]
+
     def measure(self) -> None:
-        now, tool, pids = self.services.log.now, self._tool, [self.child]
         if not self.child:
             return
-        if not tool.is_one_thread:
-            # Those of its descendants that came to the gate are phases of their own.
-            pids += processes.descendants(self.child, except_below=self.services.server.pids)
+        now, tool, pids = self.services.log.now, self._tool, self._pids()
         if not self._gauge.read(pids, now, tmpfs.bytes_in(self._on_tmpfs)):
             self.services.scheduler.observe_ended(self.phase)
             return
@@ -175,9 +185,13 @@ class PhaseSession(Session):
         phase, log, scheduler = self.phase, self.services.log, self.services.scheduler
         is_cut_off = bool(ending.interrupted_by or log.interrupted)
         fault = None if is_cut_off else self._memory_fault(ending)
+        if fault:
+            self._traces.remove_drafts()
         if (fault or is_cut_off) and phase.trace.peak:
             self._remember(scheduler.expected(phase), finished=False)
         if fault is None:
+            if exit_code(ending.status) in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT):
+                note_killed(self.services, self.pid)
             if not (is_cut_off or self._is_probe) and self.source:
                 self.services.lookup.history.note_failure(self.source)
             return False
@@ -185,12 +199,11 @@ class PhaseSession(Session):
         if not scheduler.retry(phase, fault, log.now):
             reached = max(reached, phase.tries.reached, ending.max_rss - self.mapped)
             log.record("too_large", id=self.id, cause=fault.value, bytes=round(reached))
+            note_killed(self.services, self.pid)
             return False
         log.record("retry", id=self.id, cause=fault.value, bytes=round(reached))
         log.explain(f"restart {phase.tool} of {self.source}")
-        for path in self._on_tmpfs:  # the next try writes them anew
-            with contextlib.suppress(OSError):
-                os.truncate(path, 0)
+        self._traces.free_tmpfs()
         self.connection.send("again")
         return True
 
