@@ -146,7 +146,9 @@ class WrapperSource(Source):
             self._asking.settimeout(None)  # The program may have set a default.
             self._asking.connect(address)
             job = os.environb.get(b"JOBSERVER_JOB", b"")
-            self._asking.send(b"task\0%s\0%d" % (job, memory), socket.MSG_NOSIGNAL)
+            # With our pid, which gVisor does not tell the wrapper.
+            packet = b"%d\0task\0%s\0%d" % (os.getpid(), job, memory)
+            self._asking.send(packet, socket.MSG_NOSIGNAL)
         try:
             answer = self._asking.recv(4096, socket.MSG_DONTWAIT)
         except BlockingIOError:
