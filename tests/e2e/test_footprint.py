@@ -79,6 +79,16 @@ def test_valgrind_checks_the_program(project, name):
     assert output.count("Invalid write") == output.count("HEAP SUMMARY") == 1
 
 
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+@pytest.mark.parametrize("host", ["valgrind", f"qemu-{platform.machine()}"])
+def test_a_build_tool_stays_in_its_emulator(project, host, tool):
+    line = "readlink /proc/$$PPID/exe > parent; true"
+    project.write("build.ninja", f"rule show\n  command = {line}\nbuild parent: show\n")
+    project.write("Makefile", f"parent:; {line}\n")
+    project.wrap(need(host), need(f"/usr/bin/{tool}"), "-j2")
+    assert host in (project.root / "parent").read_text()
+
+
 def test_a_program_below_a_static_launcher_starts_once(project):
     start = "#include <unistd.h>\nint main(int c, char **v) { return execv(v[2], v + 2); }"
     launcher = build(project, start, "-static", name="sccache")
@@ -198,19 +208,30 @@ def test_inside_fakeroot_as_a_user_who_is_not_root(public):
     assert "jobserver:" not in output and (public.root / "jobserver-65534").is_dir()
 
 
-@pytest.mark.parametrize("tool", ["make", "ninja"])
-def test_under_gvisor(project, tool):
+def in_gvisor(project, *command):
     if os.geteuid() or not shutil.which("runsc"):
         unavailable("it needs root and runsc")
+    sandbox = ["runsc", "--root=runsc", "--ignore-cgroups", "--network=none", "--platform=ptrace"]
+    return project.run(*sandbox, "do", *command)
+
+
+@pytest.mark.parametrize("tool", ["make", "ninja"])
+def test_under_gvisor(project, tool):
     sources = project.sources(6, "meet 2 to 0 0.05")
     project.makefile(sources)
     project.ninja_file(sources)
     # Its files are gone when it ends, so it prints the log.
     line = f'"$@" {tool} -j6 >out 2>&1 && cat standin.log || cat out'
-    sandbox = ["runsc", "--root=runsc", "--ignore-cgroups", "--network=none", "--platform=ptrace"]
     wrapper = [*JOBSERVER, "--cpus", 2, "--memory", "1G"]
-    project.log.write_text(project.run(*sandbox, "do", "sh", "-c", line, "sh", *wrapper))
+    project.log.write_text(in_gvisor(project, "sh", "-c", line, "sh", *wrapper))
     assert (project.most_at_once(), len(project.starts())) == (2, 6)
+
+
+def test_the_python_api_gets_its_slots_from_the_wrapper_under_gvisor(project):
+    code = "import jobserver\nwith jobserver.token(): pass"
+    line = '"$@" >out 2>&1 && cat "$XDG_STATE_HOME"/jobserver/runs/* || cat out'
+    command = [*JOBSERVER, sys.executable, "-c", code]
+    assert '"task"' in in_gvisor(project, "sh", "-c", line, "sh", *command)
 
 
 def test_a_static_change_of_user_where_only_root_can_read_the_package(public):

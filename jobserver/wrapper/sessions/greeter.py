@@ -7,6 +7,7 @@ from jobserver.frontends.setuptools_hook import hook_folder_for
 from jobserver.gate.protocol import Hello, ProtocolError, parse_hello
 from jobserver.ninja.options import parse_ninja_arguments
 from jobserver.scheduler import Kind
+from jobserver.system import processes
 from jobserver.toolchains.commands import (
     PREPROCESSOR,
     Invocation,
@@ -60,6 +61,9 @@ class Greeter:
         if named(MAKES, hello.exe, hello.argv[0]):
             return MakeSession(services, connection, hello)
         if named(NINJAS, hello.exe):
+            # Its session runs it again, which would take it out of an emulator or of valgrind.
+            if processes.program_of(connection.pid) != os.path.basename(hello.exe):
+                return None
             options = parse_ninja_arguments(hello.argv[1:])
             return NinjaSession(services, connection, hello, options) if options else None
         if named(("ctest",), hello.exe):
