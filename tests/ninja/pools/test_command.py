@@ -62,6 +62,20 @@ def test_only_the_kernels_are_held_back_and_they_come_first(plan, tmp_path):
     assert [edge.pool for edge in first] == ["jobserver_large"] * 8 + ["jobserver_small"]
 
 
+@pytest.mark.parametrize(
+    ("options", "at_once"),
+    [
+        ("-arch=all -t0", 12),
+        ("-arch=all-major -t4", 4),
+        ("-gencode arch=compute_80,code=sm_86 -t4", 1),
+    ],
+)
+def test_a_cuda_file_counts_once_for_each_architecture_under_way(plan, options, at_once):
+    text = EXTENSION + edges("cuda_compile", "k{}.cu", 1, f"  cuda_post_cflags = {options}\n")
+    [group] = groups(plan(text, "--memory=64G"))
+    assert group["largest_bytes"] == at_once * 1.5 * GIB
+
+
 def test_the_explanation(tmp_path, capsys, monkeypatch):
     text = EXTENSION + edges("cuda_compile", "flash_fwd_{}.cu", 3) + "build \x1b.so: link a.o\n"
     (tmp_path / "build.ninja").write_text(text)
