@@ -24,7 +24,7 @@ def runner(tmp_path):
 @pytest.mark.long
 def test_it_installs_us_with_the_gate_and_leaves_the_builds_python_alone(runner, tmp_path):
     runner.source = copy_checkout(tmp_path / "action's checkout")
-    commands = f"{COMPILE}\ncommand -v python3 jobserver\necho $LD_PRELOAD"
+    commands = f"{COMPILE}\ncommand -v python3 jobserver\ncat /proc/$$/maps"
     assert runner.job(run=commands) == 0, runner.log
     assert f"{shutil.which('python3')}\n{runner.temp}/jobserver/bin/jobserver\n" in runner.log
     assert "/gate-" in runner.log and "remembered.cpp" in runner.summary
