@@ -115,11 +115,10 @@ def describe_command(command: str, cwd: str) -> Compile | None:
     return describe_compile(split(_COMPILE_OPTION.sub(r"\g<0> ", command)), cwd)
 
 
-def describe_compile(words: Sequence[str], cwd: str, reads_files: bool = True) -> Compile | None:
+def describe_compile(words: Sequence[str], cwd: str) -> Compile | None:
     if list(words[:1]) == ["cd"] and "&&" in words[2:3]:
         cwd = os.path.join(cwd, words[1])
-    if reads_files:
-        words = with_options_files(words, cwd)[0]
+    words = with_options_files(words, cwd)[0]
     source = _first_source(list(_positional(words)))
     if not source or not any(option in words for option in _COMPILE_OPTIONS):
         return None

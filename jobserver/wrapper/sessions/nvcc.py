@@ -55,7 +55,7 @@ def add_threads(services: Services, connection: Connection, hello: Hello) -> Nvc
     entries = os.fsdecode(processes.read(f"/proc/{pid}/environ", whole=True)).split("\0")
     environment = dict(entry.partition("=")[::2] for entry in reversed(entries) if entry)
     words = nvcc.words_if_threads_are_safe(hello.exe, hello.argv, hello.cwd, environment)
-    compiled = describe_compile(words, hello.cwd, reads_files=False)
+    compiled = describe_compile(words, hello.cwd)
     threads = min(compiled.architectures, services.capacity.cap) if compiled else 1
     if not (environment and compiled) or threads <= compiled.threads or _prints_to_terminal(pid):
         return None
