@@ -111,13 +111,13 @@ def test_a_phases_children_are_paused_and_ended_with_it(project, cgroup):
 
 
 @pytest.mark.parametrize("command", ["make", "ninja -j8"])
-def test_generators_of_a_serial_make_fit_when_we_widen_it(project, cgroup, command):
+def test_generators_of_a_serial_make_fit_as_they_do_without_us(project, cgroup, command):
     sources = project.sources(4, "to 300 1 to 300 0.1", "table{}.td")
     project.makefile(sources, "generator")
     project.ninja_file([], extra="build all: run\n  line = make\n")
-    output = project.wrap("-v", "--cpus", 4, *command.split(), cgroup=cgroup)
+    project.wrap("--cpus", 4, *command.split(), cgroup=cgroup)
     project.assert_built(sources)
-    assert len(project.starts()) == 4 and "pause generator" in output
+    assert project.starts() == sources and project.most_at_once() == 1
 
 
 def test_temporaries_on_tmpfs_count_and_go_with_a_restart(project, cgroup, tmpfs_folder):
