@@ -1,4 +1,4 @@
-"""Limits as Kubernetes, systemd and Docker set them. `tools/test-cgroup-v2` runs these in a VM."""
+"""Limits as Kubernetes, systemd and Docker set them. `tools/test-vm` runs these in a VM."""
 
 import json
 
@@ -33,7 +33,7 @@ def cgroup(project):
     """A cgroup with no limits of its own, beneath one that has them."""
     with MemoryCgroup(LIMIT_MIB) as parent:
         if parent.v1:
-            unavailable("this machine has cgroup v1; run tools/test-cgroup-v2")
+            unavailable("this machine has cgroup v1; run tools/test-vm")
         (parent.path / "cgroup.subtree_control").write_text("+cpu +memory")
         child = Child(parent)
         child.path.mkdir()
