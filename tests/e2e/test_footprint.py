@@ -85,7 +85,9 @@ def test_a_build_tool_stays_in_its_emulator(project, host, tool):
     line = "readlink /proc/$$PPID/exe > parent; true"
     project.write("build.ninja", f"rule show\n  command = {line}\nbuild parent: show\n")
     project.write("Makefile", f"parent:; {line}\n")
-    project.wrap(need(host), need(f"/usr/bin/{tool}"), "-j2")
+    # As a static qemu would, this one passes the gate on to its guest.
+    options = "-E LD_PRELOAD=$JOBSERVER_GATE_SPARE" * host.startswith("qemu")
+    project.wrap("sh", "-c", f"{need(host)} {options} {need(f'/usr/bin/{tool}')} -j2")
     assert host in (project.root / "parent").read_text()
 
 
