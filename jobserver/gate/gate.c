@@ -62,30 +62,15 @@ static void describe(struct process *self, const char *role, const int pool[2]) 
   for (int index = 0; index < self->argc; index++) put(packet, self->argv[index]);
 }
 
-/* Asks the wrapper what to do, and returns when the program may run. */
-static void announce(struct process *self, const char *role) {
-  int is_job = is(role, "job"), pool[2] = {-1, -1};
-  /* With no wrapper a process runs as if there were no gate, since daemons outlive builds. But the
-   * jobs of a ninja whose -j we raised would then all start at once. */
-  int needs_wrapper = is_job && strstr(setting(SPAWNER), " widened ");
-  connect_to_wrapper(self);
-  if (self->wrapper < 0) {
-    if (needs_wrapper && errno == ECONNREFUSED) die_of(SIGINT);
-    return;
-  }
+static int make_room_for_packets(struct process *self) {
   self->packet.bytes = mmap(NULL, PACKET_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (self->packet.bytes == MAP_FAILED) {
-    close(self->wrapper);
-    return;
-  }
-  if (is(role, "client") && self->sees_folder) open_pool(pool);
-  describe(self, role, pool);
-  errno = 0;
-  const char *verb = send_packet(self) ? receive(self) : NULL;
-  /* An error means that the wrapper ended before it read this. Otherwise it was killed. */
-  if (!verb && errno && !needs_wrapper) verb = "unheard";
-  if (!verb || is(verb, "interrupt")) die_of(is_job ? SIGINT : SIGTERM);
+  if (self->packet.bytes == MAP_FAILED) close(self->wrapper);
+  return self->packet.bytes != MAP_FAILED;
+}
 
+/* Returns when the program may run. */
+static void obey(struct process *self, const char *verb, int is_job, const int pool[2]) {
+  if (!verb || is(verb, "interrupt")) die_of(is_job ? SIGINT : SIGTERM);
   int stays_connected = is(verb, "go");
   if (!stays_connected && !is(verb, "leave")) self->packet.length = 0;
   struct orders orders = follow_orders(self);
@@ -99,6 +84,33 @@ static void announce(struct process *self, const char *role) {
   /* Otherwise the socket stays open, and closes with the program to tell of its end. */
   become_spawner();
   munmap(self->packet.bytes, PACKET_BYTES);
+}
+
+/* Asks the wrapper what to do, and returns when the program may run. */
+static void announce(struct process *self, const char *role) {
+  int is_job = is(role, "job"), pool[2] = {-1, -1};
+  /* With no wrapper a process runs as if there were no gate, since daemons outlive builds. But the
+   * jobs of a ninja whose -j we raised would then all start at once. */
+  int needs_wrapper = is_job && strstr(setting(SPAWNER), " widened ");
+  connect_to_wrapper(self);
+  if (self->wrapper < 0) {
+    if (needs_wrapper && errno == ECONNREFUSED) die_of(SIGINT);
+    return;
+  }
+  if (!make_room_for_packets(self)) return;
+  if (is(role, "client") && self->sees_folder) open_pool(pool);
+  describe(self, role, pool);
+  errno = 0;
+  const char *verb = send_packet(self) ? receive_or_park(self) : NULL;
+  /* An error means that the wrapper ended before it read this. Otherwise it was killed. */
+  obey(self, !verb && errno && !needs_wrapper ? "unheard" : verb, is_job, pool);
+}
+
+static _Noreturn void wait_in_programs_place(struct process *self) {
+  keep_attached();
+  if (make_room_for_packets(self)) obey(self, receive(self), 0, (int[]){-1, -1});
+  execv(self->exe, self->argv);
+  _exit(126);
 }
 
 /* A make whose makefile adds -j to MAKEFLAGS closes our pool and opens one of its own. */
@@ -135,6 +147,7 @@ __attribute__((constructor)) static void gate(int argc, char **argv) {
   int is_wrapped = environ && load_settings();
   /* Go starts programs by a system call of its own, and can only pass on what it sees. */
   if (environ && !(is_wrapped && is_written_in_go() && launches_tools(self.argv))) hide_what_we_added();
+  if (is_wrapped && take_over_parked(&self)) wait_in_programs_place(&self);
   if (is_wrapped && readlink("/proc/self/exe", self.exe, sizeof self.exe - 1) > 0) {
     int leaves = is_asked_to_leave(&self), is_client = is_listed(&self, CLIENTS);
     if (!leaves) keep_attached();

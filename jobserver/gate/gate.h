@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -132,6 +133,24 @@ void unwatch_inputs(struct inputs *inputs);
 int inputs_moved(const struct inputs *inputs);
 int names_a_fifo(char **argv);
 int fifo_was_used_nearby(char **argv, const char *source_folder, time_t since);
+
+/* output.c */
+struct output {
+  int stream, reader, writer;
+  char *bytes; /* NULL if the program writes straight to the stream */
+  size_t length, written;
+  int is_passed_on, has_shown, is_lost;
+};
+struct output hold_output(int stream, int is_wanted);
+void drop_output(struct output *output);
+struct pollfd output_event(const struct output *output);
+void move_output(struct output *output);
+void finish_output(struct output *output);
+int release_output(struct output *output);
+
+/* park.c */
+const char *receive_or_park(struct process *self);
+int take_over_parked(struct process *self);
 
 /* isolate.c */
 _Noreturn void exec_isolated(const struct process *self);

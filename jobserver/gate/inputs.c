@@ -5,7 +5,6 @@
  */
 #include "gate.h"
 
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 

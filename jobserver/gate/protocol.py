@@ -8,13 +8,14 @@ From a process, on a new connection:
     task                     JOB BYTES                     (the Python API)
 From its stub, later:
     started                  HOLDS_STDOUT                  (sent by the child, which gives its pid)
-    unrepeatable                                           (it has consumed an input for good)
+    unrepeatable                                           (it has consumed input, or shown output)
     exited                   WAIT_STATUS MAX_RSS_KIB CPU_MS INTERRUPTED_BY STDERR_TAIL
 
 To a process that waits:
     leave ORDER...           run, and hang up
     go ORDER...              run; the connection's end is the program's
     interrupt                end without running
+    park                     go on waiting, in less memory: see park.c
 To a stub:
     signal NUMBER | interrupt                              while its child runs
     restart                                                kill it, or stop it if it is unrepeatable
@@ -28,7 +29,7 @@ An ORDER is one of:
     phase                    signals go to its whole subtree, and the OOM killer picks it first
     isolate                  it starts a sandbox: give it none of our descriptors and variables
     restartable FOLDER       watch its inputs; FOLDER is its source's
-    hold FD                  keep that output back until it ends
+    hold FD                  keep that output back until it ends, or is too long
     relay                    but pass stderr on as it comes
     exec ARGV...             last of all
 """

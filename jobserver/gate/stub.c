@@ -5,7 +5,6 @@
  */
 #include "gate.h"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -14,7 +13,6 @@
 enum {
   ERROR_TAIL_BYTES = 64 * 1024, /* clang follows "out of memory" with a long backtrace */
   CHECK_MS = 250,
-  RELAY_MS = 20,
 };
 
 /* One try of the program. */
@@ -24,9 +22,8 @@ struct run {
   struct inputs inputs;
   pid_t child;
   int owns_subtree; /* every descendant of the stub is the program's */
-  int repeatable;
-  int held[3]; /* for stdout and stderr, a file that collects them, or -1 */
-  off_t released[3];
+  int repeatable, has_shown;
+  struct output out, errors;
   int status, interrupted_by;
   struct rusage usage;
 };
@@ -64,32 +61,11 @@ static void offer_to_oom_killer(void) {
   close(fd);
 }
 
-/* ---- Output is held back until the program ends, so that a restart prints nothing twice ---- */
-
-static int hold(int stream) {
-  if (isatty(stream) || fcntl(stream, F_GETFD) < 0) return -1;
-  int fd = set_aside((int)syscall(SYS_memfd_create, "jobserver", 0), F_DUPFD_CLOEXEC);
-  if (fd >= 0) fcntl(fd, F_SETFL, O_APPEND);
-  return fd;
-}
-
-static int release(struct run *run, int stream) {
-  char *buffer = run->self->packet.bytes;
-  off_t *at = &run->released[stream];
-  for (ssize_t size; run->held[stream] >= 0 && (size = pread(run->held[stream], buffer, PACKET_BYTES, *at)) > 0;) {
-    ssize_t written = write(stream, buffer, (size_t)size);
-    if (written >= 0) *at += written;
-    else if (errno == EAGAIN) poll(&(struct pollfd){stream, POLLOUT, 0}, 1, -1);
-    else if (errno != EINTR) return 0;
-  }
-  return 1;
-}
-
-static void put_tail(struct packet *packet, int held) {
+static void put_tail(struct packet *packet, const struct output *errors, size_t most) {
+  size_t size = errors->length < most ? errors->length : most;
   char *tail = packet->bytes + packet->length;
-  off_t size = held < 0 ? 0 : lseek(held, 0, SEEK_END);
-  if (size > 0) size = pread(held, tail, ERROR_TAIL_BYTES, size > ERROR_TAIL_BYTES ? size - ERROR_TAIL_BYTES : 0);
-  tail[size > 0 ? size : 0] = '\0';
+  if (size) memcpy(tail, errors->bytes + errors->length - size, size);
+  tail[size] = '\0';
   packet->length += strlen(tail) + 1;
 }
 
@@ -107,6 +83,10 @@ static void say_unrepeatable(struct run *run) {
 }
 
 static int has_consumed(const struct run *run) { return run->inputs.consumed || inputs_moved(&run->inputs); }
+
+static void note_shown_output(struct run *run) {
+  if (!run->has_shown && (run->has_shown = run->out.has_shown || run->errors.has_shown)) say_unrepeatable(run);
+}
 
 /* The whole check, for a program that has stopped or died. */
 static int may_repeat(const struct run *run) {
@@ -128,10 +108,8 @@ static void kill_for_restart(struct run *run) {
 /* The sooner the wrapper knows that it cannot restart the program, the sooner it can pause it.
  * Returns the milliseconds until the next check, or -1 for none. */
 static int check(struct run *run, int is_first) {
-  if (run->orders.relays) release(run, 2);
-  if (run->repeatable && (run->released[2] || has_consumed(run) || (is_first && names_a_fifo(run->self->argv))))
-    say_unrepeatable(run);
-  return run->orders.relays ? RELAY_MS : run->repeatable && run->inputs.count ? CHECK_MS : -1;
+  if (run->repeatable && (has_consumed(run) || (is_first && names_a_fifo(run->self->argv)))) say_unrepeatable(run);
+  return run->repeatable && run->inputs.count ? CHECK_MS : -1;
 }
 
 /* The terminal signals a whole process group, and so does ninja: the child has its own copy. */
@@ -169,12 +147,16 @@ static int child_has_ended(struct run *run) {
 }
 
 static void supervise(struct run *run, int signals) {
-  int timeout = run->orders.relays ? RELAY_MS : run->repeatable ? CHECK_MS : -1;
+  int timeout = run->repeatable ? CHECK_MS : -1;
   for (int checks = 0; !child_has_ended(run);) {
-    struct pollfd events[] = {{signals, POLLIN, 0}, {run->self->wrapper, POLLIN, 0}};
-    if (!poll(events, 2, timeout)) timeout = check(run, !checks++ && !run->orders.is_isolated);
+    struct pollfd events[] = {
+        {signals, POLLIN, 0}, {run->self->wrapper, POLLIN, 0}, output_event(&run->out), output_event(&run->errors)};
+    if (!poll(events, 4, timeout)) timeout = check(run, !checks++ && !run->orders.is_isolated);
     if (events[0].revents) pass_on_signal(run, signals);
     if (events[1].revents) obey_wrapper(run);
+    if (events[2].revents) move_output(&run->out);
+    if (events[3].revents) move_output(&run->errors);
+    note_shown_output(run);
   }
 }
 
@@ -182,7 +164,7 @@ static void supervise(struct run *run, int signals) {
 
 static const char *receive_answer(struct process *self) {
   const char *verb;
-  do verb = receive(self);
+  do verb = receive_or_park(self);
   while (is(verb, "signal") || is(verb, "restart"));
   return verb;
 }
@@ -191,6 +173,9 @@ static const char *receive_answer(struct process *self) {
 static const char *report(struct run *run) {
   struct process *self = run->self;
   const struct rusage *usage = &run->usage;
+  finish_output(&run->errors);
+  finish_output(&run->out);
+  note_shown_output(run);
   if (run->status && run->repeatable && !may_repeat(run)) say_unrepeatable(run);
   struct packet *packet = begin(self, "exited");
   put_number(packet, run->status);
@@ -198,7 +183,7 @@ static const char *report(struct run *run) {
   put_number(packet, (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000 +
                          (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000);
   put_number(packet, run->interrupted_by);
-  put_tail(packet, run->status ? run->held[2] : -1);
+  put_tail(packet, &run->errors, run->status ? ERROR_TAIL_BYTES : 0);
   if (self->wrapper < 0 || !send_packet(self) || !(run->status || run->orders.new_argv)) return NULL;
   const char *verb;
   do verb = receive_answer(self);
@@ -230,16 +215,18 @@ static void prepare(struct run *run) {
   run->owns_subtree = run->orders.is_phase && !had_children && proc_is_ours();
   if (run->owns_subtree) prctl(PR_SET_CHILD_SUBREAPER, 1);
   if ((run->repeatable = run->orders.source_folder != NULL)) watch_inputs(&run->inputs);
-  for (int stream = 1; stream <= 2; stream++) run->held[stream] = run->orders.hold_output[stream] ? hold(stream) : -1;
+  run->out = hold_output(1, run->orders.hold_output[1]);
+  run->errors = hold_output(2, run->orders.hold_output[2]);
+  run->errors.is_passed_on = run->orders.relays;
 }
 
 static void enter_child(struct run *run, pid_t stub) {
   prctl(PR_SET_PDEATHSIG, SIGKILL); /* whoever kills the stub means the program */
   if (getppid() != stub) die_of(SIGKILL);
-  put_number(begin(run->self, "started"), run->held[1] >= 0);
+  put_number(begin(run->self, "started"), run->out.bytes != NULL);
   send_packet(run->self);
-  for (int stream = 1; stream <= 2; stream++)
-    if (run->held[stream] >= 0) dup2(run->held[stream], stream);
+  if (run->out.bytes) dup2(run->out.writer, 1);
+  if (run->errors.bytes) dup2(run->errors.writer, 2);
 }
 
 /* Nothing of the last try may still be writing when the next one starts. */
@@ -248,8 +235,8 @@ static struct orders wait_for_next_try(struct run *run) {
     signal_descendants(getpid(), SIGKILL);
     while (wait(NULL) > 0) {}
   }
-  close(run->held[1]);
-  close(run->held[2]);
+  drop_output(&run->out);
+  drop_output(&run->errors);
   if (!is(receive_answer(run->self), "go")) die_of(SIGTERM);
   return follow_orders(run->self);
 }
@@ -271,7 +258,7 @@ void run_watched(struct process *self, struct orders orders) {
       if (run.child == 0) enter_child(&run, stub);
       else prctl(PR_SET_CHILD_SUBREAPER, 0);
       unwatch_inputs(&run.inputs);
-      close(run.held[1]), close(run.held[2]), close(signals), close(self->wrapper);
+      drop_output(&run.out), drop_output(&run.errors), close(signals), close(self->wrapper);
       sigaction(SIGCHLD, &on_child, NULL);
       sigprocmask(SIG_SETMASK, &before, NULL);
       if (orders.is_phase) offer_to_oom_killer();
@@ -282,6 +269,8 @@ void run_watched(struct process *self, struct orders orders) {
       _exit(126);
     }
 
+    close(run.out.writer), close(run.errors.writer);
+    run.out.writer = run.errors.writer = -1;
     supervise(&run, signals);
     run.inputs.consumed = has_consumed(&run); /* unblocking the signal discards it */
     close(signals);
@@ -294,9 +283,9 @@ void run_watched(struct process *self, struct orders orders) {
     }
     if (is(verb, "exit")) run.status = (int)number(next_field(&self->packet));
     /* Hanging up frees the slot: the reader of a held result may be waiting for it. */
-    if (run.held[1] >= 0) close(self->wrapper);
-    release(&run, 2);
-    if (!release(&run, 1) && !run.status) _exit(1);
+    if (run.out.bytes) close(self->wrapper);
+    release_output(&run.errors);
+    if (!release_output(&run.out) && !run.status) _exit(1);
     end_as(run.status);
   }
 }
