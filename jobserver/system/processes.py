@@ -12,16 +12,10 @@ import time
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PARENTS_READ_A_SECOND = 10
 _GATE_FILE = rb"/(?:gate-[0-9a-f-]+|libjobserver-gate)\.so"
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-class Resident(NamedTuple):
-    own: int  # anonymous memory: what the kernel cannot take back
-    mapped: int  # code and other files
 
 
 class CpuTime(NamedTuple):
@@ -29,15 +23,6 @@ class CpuTime(NamedTuple):
 
     ran: float = 0.0
     starved: float = 0.0  # ready to run, but waiting for a CPU or for a quota
-
-
-def resident(*pids: int) -> Resident | None:
-    """Of these processes together. None if all are gone."""
-    total = shared = 0
-    for pid in pids:
-        if len(fields := read(f"/proc/{pid}/statm").split()) > 2:
-            total, shared = total + int(fields[1]), shared + int(fields[2])
-    return Resident((total - shared) * _PAGE, shared * _PAGE) if total else None
 
 
 def cpu_time(pids: Iterable[int], one_thread: bool = False) -> CpuTime:
@@ -77,6 +62,12 @@ def program_of(pid: int) -> str:
         return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
     except OSError:  # as for another user's
         return os.fsdecode(read(f"/proc/{pid}/comm").strip())
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    """As it was when the process started."""
+    entries = os.fsdecode(read(f"/proc/{pid}/environ", whole=True)).split("\0")
+    return dict(entry.partition("=")[::2] for entry in reversed(entries) if entry)
 
 
 def has_gate(pid: int) -> bool:

@@ -7,6 +7,8 @@ A missing or malformed file is no error: that limit is skipped, and the reason g
 from jobserver.system.limits.cpu import CpuLimit, cpu_limit, cpu_limits
 from jobserver.system.limits.memory import (
     FILL_RATE,
+    STARTING_BYTES,
+    WAITING_BYTES,
     MemoryLimit,
     MemoryMeter,
     memory_limit,
@@ -17,6 +19,8 @@ from jobserver.system.limits.probe import Probe
 
 __all__ = [
     "FILL_RATE",
+    "STARTING_BYTES",
+    "WAITING_BYTES",
     "CpuLimit",
     "MemoryLimit",
     "MemoryMeter",

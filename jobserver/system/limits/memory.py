@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
-from jobserver.system.limits import swap
+from jobserver.system.limits import numa, swap
 from jobserver.system.limits.cgroups import Hierarchy, find_hierarchy
 from jobserver.system.limits.probe import Probe, field, parse_limit
 from jobserver.system.limits.usage import CgroupUsage
@@ -16,6 +16,8 @@ from jobserver.system.limits.usage import CgroupUsage
 FILL_RATE = 2 << 30
 # Other programs may use huge pages, which fill faster, though not on every CPU at once.
 _HUGE_PAGE_ALLOWANCE = 2
+# The room for a job as it starts, before we can act: clang takes half. And for one that waits.
+STARTING_BYTES, WAITING_BYTES = 24 << 20, 4 << 20
 _REFRESH_SECONDS = 0.5
 
 
@@ -24,7 +26,7 @@ class MemoryLimit(NamedTuple):
 
     free_bytes: int  # Never below zero.
     limit_bytes: int  # The size of the source that leaves `free_bytes`.
-    source: str  # "host", "cgroup limit" or "cgroup memory.high"
+    source: str  # "host", "NUMA nodes", "cgroup limit" or "cgroup memory.high"
     path: str | None = None  # The file that sets it.
 
 
@@ -73,6 +75,18 @@ def _host_without_cache() -> MemoryLimit | None:
     except (AttributeError, OSError, ValueError):
         return None
     return MemoryLimit(free * page, total * page, "host")
+
+
+class _Nodes(_Source):
+    """The NUMA nodes of our cpuset, if it leaves some out."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._nodes = numa.open_nodes(probe)
+
+    def measure(self) -> MemoryLimit | None:
+        figures = numa.free_and_total(self._nodes, self._probe) if self._nodes else None
+        return MemoryLimit(*figures, "NUMA nodes") if figures else None
 
 
 class _Cgroup(_Source):
@@ -149,7 +163,7 @@ class MemoryMeter:
         self._clock = clock
         # Other programs can use up a shared limit from every CPU of the host, whatever our quota.
         self._fill_rate = FILL_RATE * _HUGE_PAGE_ALLOWANCE * (os.cpu_count() or 1)
-        self._host = _Host(self._probe)
+        self._host, self._nodes = _Host(self._probe), _Nodes(self._probe)
         self._hierarchy = Hierarchy(2, ())
         self._cgroups: list[_Cgroup] = []
         self._sources: list[_Source] = []
@@ -200,8 +214,12 @@ class MemoryMeter:
         return self.read()
 
     def read_all(self) -> list[MemoryLimit]:
-        sources = [self._host, *(cgroup for cgroup in self._cgroups if cgroup in self._sources)]
+        cgroups = (cgroup for cgroup in self._cgroups if cgroup in self._sources)
+        sources = [self._host, self._nodes, *cgroups]
         return [reading for source in sources if (reading := source.measure())]
+
+    def read_host(self) -> MemoryLimit | None:
+        return self._host.measure()
 
     def free_swap_bytes(self) -> int:
         """How far we could grow into swap once the free memory is gone. Too slow to poll."""
@@ -211,7 +229,7 @@ class MemoryMeter:
         version, folders = self._hierarchy
         readings = {source: reading for source in self._sources if (reading := source.measure())}
         tightest = min(readings.values(), key=lambda limit: limit.free_bytes, default=None)
-        cgroup_fills_first = tightest and tightest.source != "host"
+        cgroup_fills_first = tightest and tightest.source.startswith("cgroup")
         if cgroup_fills_first and swap.is_off_at_cgroup_limit(self._hierarchy, self._probe):
             return 0
         if version == 2:
@@ -246,7 +264,8 @@ class MemoryMeter:
                 for folder in folders
                 if folder == folders[0] or version == 2 or self._limits_descendants(folder)
             ]
-        self._sources = [*(cgroup for cgroup in self._cgroups if cgroup.refresh()), self._host]
+        limited = (cgroup for cgroup in self._cgroups if cgroup.refresh())
+        self._sources = [*limited, self._nodes, self._host]
 
     def _limits_descendants(self, folder: str) -> bool:
         # Before Linux 5.11, a v1 cgroup's limit could be set not to cover its descendants.
