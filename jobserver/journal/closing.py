@@ -8,6 +8,7 @@ from jobserver.journal.tally import Tally
 from jobserver.units import format_count, format_duration, format_size
 
 _BRIEF_SECONDS = 10.0
+_LARGE_HOLDER, _OWN_WEIGHT = 0.25, 60 << 20  # it is to blame from this share of the limit
 _NOTABLE = 0.1  # of the CPU time
 
 
@@ -81,7 +82,10 @@ def failure_line(tally: Tally, queue_dismissed: bool) -> str:
 
 def too_large_line(tally: Tally, event: GivenUp) -> str:
     phase = tally.phases.get(event.id)
-    name = "a compile" if phase is None else f"{phase.name or 'a file'} ({phase.tool})"
+    name = "a compile"
+    if phase:
+        how = filter(None, (phase.tool, phase.about.architecture))
+        name = f"{phase.name or 'a file'} ({', '.join(how)})"
     reached = f"at {format_size(event.bytes)}"
     limit = f"the limit is {format_size(tally.limit)} ({tally.limit_source})"
     lighter = "a lower -O level, no -g, or splitting the file"
@@ -90,7 +94,12 @@ def too_large_line(tally: Tally, event: GivenUp) -> str:
             f"error: {name} could not allocate memory {reached}; {limit}. "
             f"Check `ulimit -v`, or try more memory, {lighter}."
         )
-    if event.cause == "killed":
+    if event.holder_bytes > max(tally.limit * _LARGE_HOLDER, _OWN_WEIGHT):
+        return (
+            f"error: {name} was stopped {reached}, because {format_size(event.holder_bytes)} "
+            f"is held by {event.holder}, and {limit}. Try more memory, or free some of that."
+        )
+    if event.cause != "us":
         return (
             f"error: {name} was killed {reached}, perhaps for memory; {limit}. "
             f"Try more memory, {lighter}."

@@ -163,6 +163,8 @@ class GivenUp(NamedTuple):
     id: Text
     cause: Text
     bytes: Amount
+    holder: Text = ""  # what else held the most memory
+    holder_bytes: Amount = 0
 
 
 class Ended(NamedTuple):

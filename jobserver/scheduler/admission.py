@@ -109,8 +109,15 @@ class Admission:
     def _fits(self, phase: Phase, curve: Curve) -> bool:
         # One phase can always run. A step may never end, so what we could restart does not wait.
         passes_steps = phase.restartable and not phase.tries.count
-        if all(p.children or (passes_steps and p.kind is Kind.STEP) for p in self._started):
+        head = phase.head
+        if all(
+            (p.children and (p.head is head or head is not phase or p.kind is not Kind.COMPILE))
+            or (passes_steps and p.kind is Kind.STEP)
+            for p in self._started
+        ):
             return True
+        if head is not phase and not phase.tries.count and _only_waits(head):
+            return True  # the link's own curve has made room for it
         if phase.tries.alone or self._is_closed or curve in self._refused:
             return False
         if self._outlook is None and self._is_roomy(curve):
@@ -131,16 +138,23 @@ class Admission:
 
     def _claim(self, phase: Phase) -> Curve:
         """The memory to set aside for a phase that has started."""
-        if phase.is_ending or phase.children:
+        if phase.is_ending or (phase.children and phase.kind is not Kind.COMPILE):
             return Curve.flat(phase.size, tuning.BLIND_SECONDS)
         if phase.tries.alone:
             return Curve.flat(self._budget, FOREVER)
         future = self._forecaster.future(phase)
+        if phase.children:  # they claim what they hold now themselves
+            seconds = max(future.seconds, tuning.BLIND_SECONDS)
+            return Curve.flat(phase.size + max(0.0, future.peak - phase.total), seconds)
         return future if future.peak or phase.kind is Kind.LIGHT else self._blind_guess()
 
     def _blind_guess(self) -> Curve:
         """With nothing to go on every CPU may start one, and the watcher takes it from there."""
         return Curve.flat(self._budget * tuning.BLIND_SHARE / self._cpus, tuning.BLIND_SECONDS)
+
+
+def _only_waits(link: Phase) -> bool:
+    return all(phase.children or not phase.has_begun for phase in link.phases_below())
 
 
 def _planned_share(phase: Phase) -> float:

@@ -18,6 +18,7 @@ class MemoryReading(NamedTuple):
     outside: float = 0.0  # held by processes that are no part of the build
     swap: float = 0.0  # free, and open to the build
     temporaries: float = 0.0  # on tmpfs, left by the earlier phases of unfinished jobs
+    ceiling: float = math.inf  # for all phases together, under a guard such as earlyoom
 
 
 class Room(NamedTuple):
@@ -36,15 +37,18 @@ def room_for(reading: MemoryReading, held: float) -> Room:
     """`held` is what the phases have now. The budget is that, plus what is free, less a margin."""
     free, limit = reading.free, reading.limit
     margin = _margin(reading, reading.fill_rate)
+    # A daemon in another cgroup may run our phases, and they must still fit in this one.
+    budget = min(held + free, limit) - margin
+    overdraft = margin - _margin(reading, min(reading.fill_rate, FILL_RATE))
     return Room(
-        max(0.0, held + free - margin),
+        max(0.0, min(budget, reading.ceiling)),
         free,
         limit,
         outside_pressure=reading.outside > limit * tuning.OUTSIDE_SHARE
         and free < margin * tuning.NEARLY_GONE,
         may_swap=reading.swap > limit * tuning.MOST_MARGIN,
         temporaries=reading.temporaries,
-        overdraft=margin - _margin(reading, min(reading.fill_rate, FILL_RATE)),
+        overdraft=min(overdraft, max(0.0, reading.ceiling - budget)),
     )
 
 

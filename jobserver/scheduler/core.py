@@ -13,7 +13,7 @@ from jobserver.scheduler.forecast import Forecaster
 from jobserver.scheduler.nodes import DYING, Job, Kind, Node, Order, Phase, Place, State
 from jobserver.scheduler.outsiders import Outsiders
 from jobserver.scheduler.pacing import seconds_to_next_reading
-from jobserver.scheduler.relief import relieve, to_thin_out
+from jobserver.scheduler.relief import last_victim, relieve, to_thin_out
 from jobserver.scheduler.retries import Fault, deserves_retry
 from jobserver.scheduler.slots import Slots
 from jobserver.scheduler.stalls import Activity, StallClock, longest_awaited
@@ -43,7 +43,7 @@ class Demand(NamedTuple):
 
 
 class Scheduler:
-    """`most_jobs` bounds the jobs under way, running or not, where processes are scarce."""
+    """`most_jobs` bounds the jobs under way, running or not, where processes or room are scarce."""
 
     def __init__(self, cpus: int, seed: int = 0, most_jobs: float = math.inf) -> None:
         self.cpus = cpus
@@ -56,9 +56,9 @@ class Scheduler:
         self.waiting_jobs: dict[Job, None] = {}
         self.alone_and_out_of_memory: Phase | None = None
         self.cluster_is_full = False  # then jobs that would compile through sccache wait
-        self._most_jobs = most_jobs
+        self.most_jobs = most_jobs
         self._typed_width = math.inf
-        self._room = Room(math.inf)
+        self.room = Room(math.inf)
         self._outsiders = Outsiders(seed)
         self._waste = Waste()
         self._stall = StallClock()
@@ -122,7 +122,7 @@ class Scheduler:
         phase.had_company |= len(self.started) > 1
         self._has_news = True
         if phase.state is State.RUNNING:
-            phase.trace.add(phase.age, size)
+            phase.trace.add(phase.age, phase.total)
 
     def observe_ended(self, phase: Phase) -> None:
         """Its processes have exited. Their memory, and word of how they ended, come a bit later."""
@@ -160,11 +160,11 @@ class Scheduler:
 
     def retry(self, phase: Phase, fault: Fault, now: float) -> bool:
         """A phase has died for want of memory. Returns whether it now waits for another try."""
-        if not deserves_retry(phase, fault, self._room.limit):
+        if not deserves_retry(phase, fault, self.room.limit):
             return False
         tries = phase.tries
         if tries.count or not tries.thinned_out:
-            self._waste.lose(phase.age, self._room.budget)
+            self._waste.lose(phase.age, self.room.budget)
         if phase.trace.peak >= tries.reached:
             growth = 1.0 if fault is Fault.OUR_KILL else tuning.GROWTH_UNSEEN
             phase.whole = None
@@ -173,6 +173,7 @@ class Scheduler:
         tries.count += 1
         tries.kernel_kills += fault is Fault.KERNEL_KILL
         tries.alone |= fault is Fault.ALLOCATION or tries.kernel_kills == tuning.MOST_KERNEL_KILLS
+        tries.alone |= tries.count >= tuning.MOST_RESTARTS and not phase.yielding
         self.forecaster.stop(phase)
         del self.started[phase]
         self.slots.move(phase, State.WAITING)
@@ -208,7 +209,7 @@ class Scheduler:
     def most_lent(self) -> int:
         """How many jobs may wait for memory, while other jobs use their slots."""
         wanted = tuning.LENT_PER_CPU * self.cpus + tuning.LEAST_LENT
-        return int(max(0, min(wanted, self._most_jobs - self.cpus)))
+        return int(max(0, min(wanted, self.most_jobs - self.cpus)))
 
     def demand(self) -> Demand:
         paused = [phase for phase in self.started if phase.state is State.PAUSED]
@@ -240,7 +241,7 @@ class Scheduler:
 
     def next_reading(self, fill_rate: float = 0.0, has_unwatched_jobs: bool = False) -> float:
         """Seconds until memory should be read again. `fill_rate` is the fastest it could go."""
-        room = self._room
+        room = self.room
         interval = seconds_to_next_reading(self.started, room.budget)
         if self._stopping:
             interval = min(interval, tuning.STOPPING_INTERVAL)
@@ -265,12 +266,12 @@ class Scheduler:
         `slots` is what the tree may fill: the cap less the tokens that clients hold. Phases may
         also use `spare` slots, whose holders are waiting for them.
         """
-        if room.budget != self._room.budget:
+        if room.budget != self.room.budget:
             self._has_news = True
             # The budget dips while a phase's memory is on its way back. That is no outside process.
             if not any(phase.returning for phase in self.started):
                 self._outsiders.note_budget(room.budget, now)
-        self._room = room._replace(overdraft=0.0) if self._outsiders.are_moving(now) else room
+        self.room = room._replace(overdraft=0.0) if self._outsiders.are_moving(now) else room
         self._stopping = {phase: until for phase, until in self._stopping.items() if until > now}
         reserve = self._waste.reserve(self.started, room.budget)
         admission = Admission(self.forecaster, self.started, room, reserve, self.cpus)
@@ -287,7 +288,7 @@ class Scheduler:
         lightest = self.forecaster.lightest_peak
         if lightest >= max([self._heaviest_refused, *peaks]) * tuning.AS_HEAVY:
             return False
-        return lightest + sum(phase.size for phase in self.started) <= self._room.budget
+        return lightest + sum(phase.size for phase in self.started) <= self.room.budget
 
     def _has_cpu(self, phase: Phase, slots: int) -> bool:
         lingering = len(self._stopping) - (phase in self._stopping)
@@ -296,7 +297,7 @@ class Scheduler:
     def _keep_inside_budget(
         self, admission: Admission, reserve: float, now: float, slots: int
     ) -> Orders:
-        phases, room = list(self.started), self._room
+        phases, room = list(self.started), self.room
         has_news, self._has_news = self._has_news, False
         too_wide = beyond_typed_width(phases, self._typed_width, room.budget)
         all_run = all(phase.state is State.RUNNING for phase in phases)
@@ -316,12 +317,17 @@ class Scheduler:
             victims = [alone] if alone.restartable and not alone.children else []
         stopped.update(p for p in phases if self._outsiders.still_yields(p, room.budget, now))
         # A phase with gated children waits for them, and stopping it would stop them too.
-        stopped = {phase for phase in stopped if not (phase.awaited or phase.children)}
+        stopped = {
+            phase for phase in stopped if not (phase.awaited or phase.children or phase.has_workers)
+        }
         self.alone_and_out_of_memory = alone = None if alone in stopped else alone
         orders: Orders = []
         if alone and not victims and is_hopeless(alone, room):
-            self._stop(alone, State.GIVEN_UP, now)
-            orders.append((Order.GIVE_UP, alone))
+            if victim := last_victim(alone, phases):
+                victims = [victim]
+            else:
+                self._stop(alone, State.GIVEN_UP, now)
+                orders.append((Order.GIVE_UP, alone))
         for phase in victims:
             self._stop(phase, State.RESTARTING, now)
             orders.append((Order.RESTART, phase))
@@ -360,7 +366,7 @@ class Scheduler:
             if isinstance(node, Phase):
                 admitted = (
                     self._has_cpu(node, slots + spare)
-                    and not self._outsiders.still_yields(node, self._room.budget, now)
+                    and not self._outsiders.still_yields(node, self.room.budget, now)
                     and admission.admits_phase(node)
                 )
             else:

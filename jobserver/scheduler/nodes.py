@@ -1,5 +1,6 @@
 """The things that the scheduler tracks, and the states that they can be in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -39,6 +40,7 @@ class Kind(Enum):
     COMPILE = "compile"  # a compiler or linker
     LIGHT = "light"  # a preprocessor or a query; it never waits for memory, and teaches nothing
     STEP = "step"  # any other heavy program of a job; we pause it, but never kill it
+    WORKER = "worker"  # one of the processes that a step has forked; we only pause it
     RESERVATION = "reservation"  # memory that a Python task asked for; we never signal it
 
 
@@ -82,6 +84,12 @@ class Node:
     @property
     def has_begun(self) -> bool:
         return self.state not in AT_GATE
+
+    def phases_below(self) -> Iterator["Phase"]:
+        for child in self.children:
+            if isinstance(child, Phase):
+                yield child
+            yield from child.phases_below()
 
 
 class Job(Node):
@@ -166,6 +174,7 @@ class Phase(Node):
         self.has_temporaries = has_temporaries  # earlier phases of its job left files on tmpfs
         # A daemon that runs few compilers at once started it, so other jobs may queue behind it.
         self.holds_up_jobs = holds_up_jobs
+        self.has_workers = False  # they are paused one by one, so it never is
         self.awaited = False  # the build stalled without it, so it is not paused again
         self.yielding: Yield | None = None
         self.tries = Tries()
@@ -179,7 +188,24 @@ class Phase(Node):
     @property
     def is_ending(self) -> bool:
         """Whether it is about to give back all of its memory, and will take no more."""
-        return self.state in DYING or bool(self.returning)
+        return self.state in DYING or bool(self.returning) or self.head.state in DYING
+
+    @property
+    def head(self) -> "Phase":
+        """The outermost compile or link that it is a part of, as lto1 is of ld. Else itself."""
+        head, node = self, self.parent
+        while node:
+            if isinstance(node, Phase) and node.kind is Kind.COMPILE:
+                head = node
+            node = node.parent
+        return head
+
+    @property
+    def total(self) -> float:
+        """Bytes, with the phases that it has started. Its curve is of this figure."""
+        if not self.children or self.kind is not Kind.COMPILE:
+            return self.size
+        return self.size + sum(phase.size for phase in self.phases_below())
 
     def begin_try(self) -> None:
         self.age = 0.0  # seconds of work: time paused or waiting for a CPU does not count

@@ -19,15 +19,15 @@ def extrapolate(phase: Phase) -> Curve:
     """With no model: it goes on as it has lately, for as long again."""
     span = max(phase.age, tuning.SHORTEST_TREND)
     if _has_released(phase):
-        level = max(phase.size, phase.trace.peak * tuning.REGROWTH.get(phase.tool, 0.0))
-        return Curve((0.0, span / 4, span), (phase.size, level, level))
+        level = max(phase.total, phase.trace.peak * tuning.REGROWTH.get(phase.tool, 0.0))
+        return Curve((0.0, span / 4, span), (phase.total, level, level))
     climb = span * tuning.TREND_AHEAD
-    grown = phase.size + phase.trace.growth(span * tuning.TREND_BEHIND) * climb
-    return Curve((0.0, climb, span), (phase.size, grown, grown))
+    grown = phase.total + phase.trace.growth(span * tuning.TREND_BEHIND) * climb
+    return Curve((0.0, climb, span), (phase.total, grown, grown))
 
 
 def _has_released(phase: Phase) -> bool:
-    return phase.size < phase.trace.peak * RELEASED
+    return phase.total < phase.trace.peak * RELEASED
 
 
 def _before_release(phase: Phase, model: Curve, release: float | None) -> Curve | None:
@@ -35,9 +35,9 @@ def _before_release(phase: Phase, model: Curve, release: float | None) -> Curve 
     if phase.age > last * tuning.PACE_RANGE**2:
         return None
     # Memory places a phase on a ramp better than time does, and on a plateau not at all.
-    position = model.time_to_reach(phase.size)
+    position = model.time_to_reach(phase.total)
     position = min(max(position, phase.age / tuning.PACE_RANGE), phase.age * tuning.PACE_RANGE)
-    if release is None and phase.size > model.peak * tuning.PLATEAU:
+    if release is None and phase.total > model.peak * tuning.PLATEAU:
         position = phase.age
     position = min(position, last * tuning.NEARLY_THERE)
     trust = min(1.0, position / (last * tuning.TRUSTED_FROM))
@@ -45,8 +45,8 @@ def _before_release(phase: Phase, model: Curve, release: float | None) -> Curve 
         1 + trust * (_within(phase.age / position, tuning.PACE_RANGE) - 1) if position else 1.0
     )
     expected = model.at(position)
-    size = max(1.0, 1 + trust * (phase.size / expected - 1)) if expected else 1.0
-    return model.rest(position, phase.size, stretch, min(size, tuning.SIZE_RANGE))
+    size = max(1.0, 1 + trust * (phase.total / expected - 1)) if expected else 1.0
+    return model.rest(position, phase.total, stretch, min(size, tuning.SIZE_RANGE))
 
 
 def _after_release(phase: Phase, model: Curve, release: float) -> Curve | None:
@@ -57,7 +57,7 @@ def _after_release(phase: Phase, model: Curve, release: float) -> Curve | None:
     position = min(position, max(release, model.seconds * tuning.NEARLY_THERE))
     if position >= model.seconds:
         return None
-    return model.rest(position, phase.size, stretch, phase.trace.peak / model.peak)
+    return model.rest(position, phase.total, stretch, phase.trace.peak / model.peak)
 
 
 def _within(ratio: float, bound: float) -> float:

@@ -30,9 +30,12 @@ class _Claim:
     __slots__ = ("future", "is_growing", "need", "phase", "progress", "step")
 
     def __init__(self, phase: Phase, future: Curve) -> None:
-        self.phase, self.future = phase, future
         size = phase.size
-        step = min(phase.trace.growth(tuning.RECENT), FILL_RATE) * tuning.REACTION
+        # What a link grows by while it waits is its children's, and they claim it themselves.
+        future = Curve.flat(size, future.seconds) if phase.children else future
+        self.phase, self.future = phase, future
+        growth = 0.0 if phase.children else phase.trace.growth(tuning.RECENT)
+        step = min(growth, FILL_RATE) * tuning.REACTION
         need = future.peak - size
         if need > size * tuning.GROWING:
             step = max(step, future.at(min(tuning.REACTION, future.seconds)) - size)
@@ -112,7 +115,7 @@ def to_thin_out(stopped: Collection[Phase], started: Collection[Phase], now: flo
         and not phase.tries.count
         and (phase.guessing or not phase.remembered)
     ]
-    return _choose_victims(idle, shortfall=1)
+    return _choose_victims(idle, None, shortfall=1)
 
 
 def _leader(claims: Sequence[_Claim], free: float) -> _Claim:
@@ -120,7 +123,7 @@ def _leader(claims: Sequence[_Claim], free: float) -> _Claim:
     # However little a phase has left to climb, it still counts if there is no room for that.
     growing = [claim for claim in claims if claim.is_growing or claim.need > max(free, 0.0)]
     if not growing:
-        return max(claims, key=lambda claim: claim.phase.age)
+        return max(claims, key=lambda claim: (not claim.phase.children, claim.phase.age))
     leader = max(growing, key=lambda claim: claim.progress)
     return max(growing, key=lambda claim: claim.phase.size) if leader.phase.guessing else leader
 
@@ -196,19 +199,22 @@ def _make_room(
     room: Room,
 ) -> Relief:
     """The leader cannot go on. Wait for another phase, else use the margin, else restart some."""
-    victims = _choose_victims([claim.phase for claim in others], leader.step - free - dying)
+    shortfall = leader.step - free - dying
+    victims = _choose_victims([claim.phase for claim in others], leader.phase, shortfall)
     loss = sum(victim.age for victim in victims)
     if not leader.phase.awaited:  # or waiting is no use: the others are blocked on the leader
         first, seconds = _first_to_free(others, leader.need, free + dying)
         if first and (not victims or seconds * (len(stopped) + 1) < loss * tuning.WASTE_WEIGHT):
             growing = {claim.phase for claim in others if claim.is_growing}
             return Relief({*stopped, *growing, leader.phase} - {first}, [])
-        if loss > leader.phase.age and _can_restart(leader.phase):
+        elders = [claim for claim in others if claim.phase in victims and not claim.phase.children]
+        if elders and loss > leader.phase.age and _can_restart(leader.phase):
             # The leader has less to lose than its victims, so the oldest of them takes its place.
-            elder = max((c for c in others if c.phase in victims), key=lambda c: c.phase.age)
+            elder = max(elders, key=lambda claim: claim.phase.age)
             stopped = {*stopped, leader.phase} - {elder.phase}
             leader, others = elder, [leader, *(claim for claim in others if claim is not elder)]
-            victims = _choose_victims([c.phase for c in others], leader.step - free - dying)
+            shortfall = leader.step - free - dying
+            victims = _choose_victims([claim.phase for claim in others], leader.phase, shortfall)
     if free >= leader.step:
         return Relief(stopped, [])
     if others and leader.step <= free + room.overdraft:
@@ -220,11 +226,23 @@ def _make_room(
         stopped = stopped | {claim.phase for claim in others if claim.step > 0}
     if victims:
         return Relief({*stopped, leader.phase}, victims)
-    is_crowded = any(claim.phase.size > room.budget * tuning.NOTABLE for claim in others)
-    if is_crowded and _can_restart(leader.phase):
-        # The others cannot start again, so it is the leader that has to make way.
-        return Relief(stopped, [leader.phase])
+    strangers = (claim.phase for claim in others if claim.phase.head is not leader.phase.head)
+    is_crowded = any(phase.size > room.budget * tuning.NOTABLE for phase in strangers)
+    if is_crowded and (itself := _making_way(leader.phase)):
+        return Relief(stopped, [itself])
     return Relief(stopped, [], None if dying else leader.phase)
+
+
+def last_victim(alone: Phase, phases: Sequence[Phase]) -> Phase | None:
+    """The kernel is about to kill `alone`. It gets another try if other phases hold any memory."""
+    has_company = any(phase.size and phase.head is not alone.head for phase in phases)
+    return _making_way(alone) if has_company else None
+
+
+def _making_way(phase: Phase) -> Phase | None:
+    """What to restart when the others cannot be. A step that never ends must not keep it at it."""
+    unit = _unit(phase, None)
+    return unit if unit.restartable and unit.tries.count < 2 * tuning.MOST_RESTARTS else None
 
 
 def _first_to_free(
@@ -240,7 +258,7 @@ def _first_to_free(
         if claim.need <= free
         and not (claim.is_growing and claim.phase.guessing)
         # A step may never end, and a parent may be waiting for the leader.
-        and not (claim.phase.kind is Kind.STEP or claim.phase.children)
+        and not (claim.phase.kind in (Kind.STEP, Kind.WORKER) or claim.phase.children)
     }
     return min(seconds.items(), key=lambda item: item[1], default=(None, 0.0))
 
@@ -249,14 +267,24 @@ def _can_restart(phase: Phase) -> bool:
     return phase.restartable and not phase.children and phase.tries.count < tuning.MOST_RESTARTS
 
 
-def _choose_victims(phases: Sequence[Phase], shortfall: float) -> list[Phase]:
+def _unit(phase: Phase, leader: Phase | None) -> Phase:
+    """A link goes with its children: it would keep its memory while they waited."""
+    head = phase.head
+    return head if head.restartable and not (leader and leader.head is head) else phase
+
+
+def _choose_victims(phases: Sequence[Phase], leader: Phase | None, shortfall: float) -> list[Phase]:
     """Those that lose the least work for the memory they free."""
-    candidates = [phase for phase in phases if _can_restart(phase) and phase.size]
-    candidates.sort(key=lambda phase: phase.age * (1 + phase.tries.count) / phase.size)
+    candidates = [
+        unit
+        for unit in dict.fromkeys(_unit(phase, leader) for phase in phases)
+        if unit.restartable and unit.total and not (leader and leader in unit.phases_below())
+    ]
+    candidates.sort(key=lambda phase: phase.age * (1 + phase.tries.count) / phase.total)
     victims = []
     for phase in candidates:
         if shortfall <= 0:
             break
         victims.append(phase)
-        shortfall -= phase.size
+        shortfall -= phase.total
     return victims

@@ -11,11 +11,12 @@ class Fault(Enum):
 
     OUR_KILL = "us"
     KERNEL_KILL = "killed"  # SIGKILL, and the kernel's count of OOM kills rose
+    GUARD = "guard"  # a signal from outside, to the largest phase, while memory was nearly full
     ALLOCATION = "allocation"  # the compiler said that it could not allocate
 
 
 def deserves_retry(phase: Phase, fault: Fault, limit: float) -> bool:
-    if phase.state is State.GIVEN_UP or not phase.restartable or phase.children:
+    if phase.state is State.GIVEN_UP or not phase.restartable:
         return False
     if fault is Fault.ALLOCATION:
         return not phase.tries.alone

@@ -109,7 +109,7 @@ BRIEF_STEP = 1.0
 JAMMED_SHARE, LEAST_JAMMED = 0.5, 3
 # In a jam, a phase is restarted once it has been paused for this share of the work it would lose.
 IDLE_PER_AGE = 0.5
-# A phase that we have restarted this often is left to finish.
+# A phase that we have restarted this often waits until it can run alone.
 MOST_RESTARTS = 4
 # Once more than this share of the work has been lost, each further 1% keeps this many percent of
 # the budget unplanned, up to a bound.

@@ -28,7 +28,7 @@ class Capacity:
     """Whatever may block is asked here, before any compiler has been admitted."""
 
     def __init__(self, launch: Launch) -> None:
-        self.pool = launch.pool
+        self.pool, self.memory_bytes = launch.pool, launch.memory_bytes
         self.has_outer_pool = isinstance(launch.pool, OuterPool)
         self._follows_quota = not (launch.settings.cpus.fixed or self.has_outer_pool)
         self.real_cpus = len(os.sched_getaffinity(0))

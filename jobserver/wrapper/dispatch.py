@@ -11,12 +11,14 @@ from jobserver.make.pool import OwnPool, Pool
 from jobserver.scheduler import Activity, Demand, Phase, State
 from jobserver.scheduler.stalls import StallClock
 from jobserver.system import processes
+from jobserver.system.limits import STARTING_BYTES, WAITING_BYTES
 from jobserver.toolchains.table import TOOLS
 from jobserver.wrapper.activity import ActivityProbe
 from jobserver.wrapper.sessions.base import Services
 from jobserver.wrapper.sessions.jobs import BuildTool
 from jobserver.wrapper.sessions.make import MakeSession
 from jobserver.wrapper.sessions.ninja import POLL_SECONDS, NinjaSession
+from jobserver.wrapper.sessions.phases import PhaseSession
 from jobserver.wrapper.steps import Steps
 from jobserver.wrapper.watcher import Watcher
 
@@ -92,7 +94,8 @@ class Dispatcher:
             timeout = min(timeout, self._save_due - now)
         if self._sharing:
             timeout = min(timeout, self._sharing.interval)
-        return min(timeout, POLL_SECONDS) if any(soon) else timeout
+        is_busy = any(soon) or self._services.doom.is_pending
+        return min(timeout, POLL_SECONDS) if is_busy else timeout
 
     def _note_width(self, jobs_running: int) -> None:
         if jobs_running > self._typed_width:
@@ -123,7 +126,12 @@ class Dispatcher:
         if self._sharing:
             cap, budget = self._sharing.begin(cap, pool, self._has_token_client(), room.budget)
             room = room._replace(budget=budget)
-        cap = min(cap, self._most_tokens or cap)
+        self._services.doom.follow()
+        on_disk = self._services.disk.most_jobs(self._log.now)
+        in_memory = room.budget / WAITING_BYTES
+        scheduler.most_jobs = min(self._services.capacity.most_jobs, on_disk, in_memory)
+        starting = max(1, room.budget // STARTING_BYTES)
+        cap = int(min(cap, self._most_tokens or cap, on_disk, starting))
         slots = pool.slots(cap, demand.load - self._shared_tokens(), demand.wanted)
         spare = self._shared_tokens(waiting_too=True)
         if demand.holds_up_jobs:  # then only compilers count against the cap
@@ -136,6 +144,10 @@ class Dispatcher:
                     self._log.own_fault(error)
                     handler.abandon()
         demand = scheduler.demand()
+        if demand.short_of_memory or demand.paused or scheduler.alone_and_out_of_memory:
+            for phase in scheduler.waiting_phases:
+                if isinstance(handler := self._tree.handlers.get(phase), PhaseSession):
+                    handler.park()
         load = demand.load - self._shared_tokens()
         self._offer_tokens(cap, load, demand)
         if self._sharing:

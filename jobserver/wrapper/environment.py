@@ -10,6 +10,14 @@ from jobserver.gate.protocol import ADDED_BITS
 from jobserver.system.executables import is_foreign, is_static
 from jobserver.toolchains.programs import TOKEN_CLIENTS, Programs, named
 
+COMPILE_THREADS = "TORCHINDUCTOR_COMPILE_THREADS"
+# How many ranks this machine has, and which one a process is: torchrun, Open MPI, MPICH.
+_RANKS = (
+    ("LOCAL_WORLD_SIZE", "LOCAL_RANK"),
+    ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MPI_LOCALNRANKS", "MPI_LOCALRANKID"),
+)
+
 
 def inherited() -> dict[str, str]:
     """Ours, less the LC_CTYPE that Python sets under the C locale: it changes gcc's messages."""
@@ -61,12 +69,22 @@ def job_counts(environment: dict[str, str], jobs: int, keep_j: bool) -> dict[str
 
     NVCC_THREADS is left alone: it ends up in commands, so a change would rebuild everything.
     """
-    most = {"TORCHINDUCTOR_COMPILE_THREADS": min(32, jobs)}
+    most = {COMPILE_THREADS: min(32, jobs)}
     for name in ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CTEST_PARALLEL_LEVEL"):
         if name in environment:
             most[name] = jobs
     counts = {name: str(min(count, _count(environment.get(name)))) for name, count in most.items()}
     return counts if keep_j else counts | {"MAX_JOBS": str(jobs)}
+
+
+def ranks_compile_threads(environment: dict[str, str], cap: int) -> int | None:
+    """A rank's share of the cap, for its pool of Inductor's workers. With 1 it has no pool."""
+    for size, rank in _RANKS:
+        if size in environment and environment.get(rank, "").isdecimal():
+            each, left = divmod(cap, _count(environment[size]))
+            share = max(1, each + (int(environment[rank]) < left))
+            return min(share, _count(environment.get(COMPILE_THREADS)))
+    return None
 
 
 def _count(text: str | None) -> int:

@@ -12,7 +12,7 @@ from jobserver.make.makeflags import parse_makeflags, with_offer
 from jobserver.make.outer import join_outer_pool
 from jobserver.make.pool import OuterPool, OwnPool, Pool
 from jobserver.messages import say
-from jobserver.system.limits import MemoryMeter
+from jobserver.system.limits import STARTING_BYTES, MemoryMeter
 from jobserver.system.processes import adopt_orphans
 from jobserver.units import format_count, format_size
 from jobserver.wrapper import command, environment
@@ -95,7 +95,8 @@ class Launch:
         descriptors = [] if self.gate or self._is_server else self.pool.open_for_command()
         variables |= self._pool_variables(descriptors)
         if not settings.pool:  # where the other members may have the slots
-            self.pool.settle(self.jobs, load=1, most_lent=0)
+            starting = max(1, self.memory_bytes // STARTING_BYTES)
+            self.pool.settle(min(self.jobs, starting), load=1, most_lent=0)
         try:
             with command.sooner_killed_than_us():
                 self.pid = command.spawn(settings.command, variables, self.signals.blocked)
@@ -133,7 +134,7 @@ class Launch:
         found, chosen = self.meter.read_quickly(), self.settings.memory
         if chosen.cap_bytes is not None and chosen.cap_bytes <= found.free_bytes:
             return chosen.cap_bytes, chosen.source
-        place = "on the host" if found.source == "host" else f"under the {found.source}"
+        place = f"{'under' if found.path else 'on'} the {found.source}"
         less = f", less than {chosen.source}" if chosen.cap_bytes else ""
         return found.free_bytes, f"free {place}{less}"
 

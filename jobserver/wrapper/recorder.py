@@ -13,7 +13,7 @@ from jobserver.system.limits.cpu import cpu_limit
 from jobserver.wrapper.companion import Companion
 from jobserver.wrapper.settings import Settings
 
-_MOST_MEMORY_ERRORS = 20
+_MOST_MEMORY_ERRORS = 20  # under -k
 _BURST_SECONDS = 0.003  # events this close together are saved together
 _ANALYSIS_SECONDS = 10.0  # the closing lines do without a bottleneck that takes longer to find
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -29,7 +29,7 @@ class Journal:
         self._unsaved: list[str] = []
         self._burst_began = 0.0  # when the newest burst of events began
         self._before_burst = 0  # how many of the unsaved came before it
-        self._memory_errors: dict[str, None] = {}  # lines, each once and in order
+        self._memory_errors: dict[str, str] = {}  # a line for each file
         self._queue_dismissed = False
         self._files = files
         self._companion = Companion(settings, files.report_folder)
@@ -48,7 +48,8 @@ class Journal:
         if (typed := events.event_of(event, fields, trusted=True)) is not None:
             self._tally.add(now, typed)
         if isinstance(typed, events.GivenUp) and len(self._memory_errors) < _MOST_MEMORY_ERRORS:
-            self._memory_errors[closing.too_large_line(self._tally, typed)] = None
+            source = phase.source if (phase := self._tally.phases.get(typed.id)) else ""
+            self._memory_errors.setdefault(source, closing.too_large_line(self._tally, typed))
         self._queue_dismissed |= isinstance(typed, events.QueueDismissed)
         if now > self._burst_began + _BURST_SECONDS:
             self._burst_began, self._before_burst = now, len(self._unsaved)
@@ -90,7 +91,7 @@ class Journal:
     def _explain_failure(self, error_is_hidden: bool) -> None:
         """These lines come last, where the user looks first."""
         finish = self._tally.finish
-        lines = list(self._memory_errors)
+        lines = list(self._memory_errors.values())
         if finish and finish.status and not (finish.interrupted or finish.time_limit):
             if not lines and (error_is_hidden or finish.hint or self._queue_dismissed):
                 lines = [closing.failure_line(self._tally, self._queue_dismissed)]

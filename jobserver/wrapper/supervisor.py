@@ -12,13 +12,16 @@ from jobserver.scheduler import Scheduler, State
 from jobserver.system import processes
 from jobserver.wrapper import command
 from jobserver.wrapper.capacity import Capacity
+from jobserver.wrapper.disk import Disk
 from jobserver.wrapper.dispatch import Dispatcher
+from jobserver.wrapper.doom import Doom
+from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.history_lookup import HistoryLookup
 from jobserver.wrapper.launch import Launch
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.recorder import Journal
 from jobserver.wrapper.serial_makes import SerialMakes
-from jobserver.wrapper.sessions.base import Services, Session
+from jobserver.wrapper.sessions.base import Services
 from jobserver.wrapper.sessions.greeter import Greeter
 from jobserver.wrapper.sessions.ninja import NinjaSession
 from jobserver.wrapper.tree import Tree
@@ -67,13 +70,20 @@ class Supervisor:
             connected=lambda: server.pids,
             on_stopped=launch.janitor.tell,
         )
+        guards = Guards(launch.meter, scheduler)
         self._services = services = Services(
             *(settings, scheduler, tree, log, lookup, capacity, server, temporaries),
-            *(OomKills(launch.meter, launch.oom_kills_before), SerialMakes(log), launch.folder),
+            oom_kills=OomKills(launch.meter, launch.oom_kills_before),
+            serial_makes=SerialMakes(log),
+            ungated=self._ungated,
+            guards=guards,
+            doom=Doom(scheduler, tree),
+            disk=Disk(),
+            folder=launch.folder,
         )
         watcher = Watcher(
             *(scheduler, tree, log, capacity, launch.meter, settings.memory, self._ungated),
-            *(temporaries, bool(launch.gate)),
+            *(temporaries, guards, bool(launch.gate)),
         )
         if sharing:
             sharing.scheduler = scheduler
@@ -219,7 +229,6 @@ class Supervisor:
         if interrupted and self._all_were_signalled:
             self._wait_while(lambda: bool(tree.build_tools))
         for session in list(tree.members.values()):
-            assert isinstance(session, Session)
             session.dismiss(interrupted)
         if interrupted:
             self._wait_while(lambda: len(server.connections) > sum(map(len, tree.tasks.values())))

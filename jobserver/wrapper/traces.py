@@ -4,11 +4,13 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 
 from jobserver.system import processes, tmpfs
 from jobserver.toolchains.commands import Invocation
 from jobserver.toolchains.table import LINKERS
+from jobserver.toolchains.words import with_options_files
 
 # Some tools write an output under another name, and rename it when it is whole.
 _DRAFT_OF_OUTPUT = (
@@ -21,13 +23,17 @@ _ANY_DRAFT = (
     r".*(?:-[0-9a-f]{8}[^/]*\.tmp|\.tmp[0-9a-f]{7}|/\.mold-\w{6})$"
     r"|.*/(?:rmeta|rustc)[0-9A-Za-z]{6}(?=/(?:full|lib|stub)\.rmeta$|/symbols\.o$)"
 )
+_GCC_TEMPORARY = r"/[^\0=@]*/cc[0-9A-Za-z]{6}(?=[.\0]|$)"
+_CLOCK_TICK = 0.01  # a file's time may be this much behind
 
 
 class Traces:
     """Made before the phase starts, while its outputs are still those of an earlier build."""
 
-    def __init__(self, run: Invocation, cwd: str) -> None:
-        self._run, self._cwd = run, cwd
+    def __init__(self, run: Invocation, cwd: str, argv: Sequence[str]) -> None:
+        self._run, self._cwd, self._argv = run, cwd, argv
+        self._began = time.time() - _CLOCK_TICK
+        self._helpers_names: set[str] = set()  # how their temporaries' paths begin
         self._before = {path: old for path in run.outputs if (old := _status(path)) and old.st_size}
         self._drafts: set[str] = set()
 
@@ -52,8 +58,18 @@ class Traces:
             paths += (path for _, path in processes.open_files(pid))
             self._drafts.update(found[0] for path in paths if (found := re.match(_ANY_DRAFT, path)))
 
+    def note_helpers(self, pids: Iterable[int]) -> None:
+        """A link's helpers, such as lto-wrapper, get no time to remove their temporaries."""
+        for pid in filter(_shares_our_paths, pids):
+            words = os.fsdecode(processes.read(f"/proc/{pid}/cmdline", whole=True)).split("\0")
+            self._helpers_names |= self._temporaries_in(words)
+
+    def _temporaries_in(self, words: Sequence[str]) -> set[str]:
+        return set(re.findall(_GCC_TEMPORARY, "\0".join(with_options_files(words, self._cwd)[0])))
+
     def remove_drafts(self) -> None:
         """Only once it is dead."""
+        import glob
         import shutil
 
         for folder, name in map(os.path.split, self._run.outputs):
@@ -64,6 +80,11 @@ class Traces:
             with contextlib.suppress(OSError):
                 names = filter(draft.fullmatch, os.listdir(folder))
                 self._drafts.update(os.path.join(folder, name) for name in names)
+        for start in self._helpers_names - self._temporaries_in(self._argv):
+            for path in glob.glob(f"{glob.escape(start)}*"):
+                if (status := _status(path)) and status.st_mtime >= self._began:
+                    self._drafts.add(path)
+        self._helpers_names.clear()
         while self._drafts:
             with contextlib.suppress(OSError):
                 path = self._drafts.pop()

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Protocol
 
-from jobserver.scheduler import Node, Order, Scheduler, State
+from jobserver.scheduler import Job, Node, Order, Phase, Scheduler, State
 from jobserver.system import processes
 from jobserver.wrapper.log import Log
 
@@ -46,6 +46,9 @@ class Member(Protocol):
     node: Node
     slot_name: str
     spends_tokens: bool
+    has_failed: bool  # a build tool that starts no more jobs, as far as we know
+
+    def dismiss(self, interrupted: bool) -> None: ...
 
 
 class Tree:
@@ -80,6 +83,16 @@ class Tree:
             # Ids only grow downwards, so a made-up name cannot lead round in a circle.
             parent = self.find(member.slot_name)
             name = parent.id if parent and int(parent.id) < int(member.id) else ""
+
+    def build_tool_of(self, member: Member) -> Member | None:
+        """The one that runs its job. The make inside a link is a part of that link."""
+        tool = None
+        for above in self.above(member.slot_name):
+            if isinstance(above.node, Phase):
+                tool = None
+            elif not tool and isinstance(above.node, Job):
+                tool = self.build_tools.get(above.node.spawner or above.id)
+        return tool
 
     def is_live(self, name: str) -> bool:
         owner, _, pid = name.partition(".")

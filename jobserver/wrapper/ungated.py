@@ -12,9 +12,10 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from jobserver.costs.records import STEP, Variant, curve_to_points
-from jobserver.scheduler import Kind, Order, Phase, Scheduler
+from jobserver.scheduler import Kind, Order, Phase, Scheduler, State
 from jobserver.system import processes
 from jobserver.system.executables import is_static
+from jobserver.system.resident import resident, resident_by_process
 from jobserver.toolchains.commands import PREPROCESSOR, describe_phase, describe_step
 from jobserver.toolchains.programs import BUILD_TOOLS, Programs, named
 from jobserver.toolchains.table import Tool
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     import psutil
 
 _WAY_TO_THE_GATE = 2.0  # seconds that a process may take to get there, on a crowded machine
-_NO_LONGER_SMALL = 16 << 20  # a step is watched from this size at the earliest
+_NO_LONGER_SMALL = 4 << 20  # a step or its worker is watched from this size at the earliest
 _HEAVY = 64 << 20  # and remembered from this one
 
 
@@ -46,17 +47,20 @@ class UngatedProcess:
         self.width = 1
         self.stopped: list[psutil.Process] = []
         self.gauge = Gauge(owner.scheduler, phase)
+        if phase.kind is Kind.WORKER:
+            self.gauge.parent = processes.parent_of(root)
         self._owner = owner
         self._pids = [main.pid]
 
     def measure(self) -> None:
         owner = self._owner
-        below = processes.descendants(self.root)
+        below = processes.descendants(self.root, except_below=owner.by_root)
         self._pids = below if self.root in owner.connected() else [self.root, *below]
         if not set(below).isdisjoint(owner.connected()):
             self.abandon()  # it has gated children, which must not be stopped with it
-        elif processes.resident(self.main.pid) and self.gauge.read(self._pids, owner.log.now):
+        elif resident(self.main.pid) and self.gauge.read(self._pids, owner.log.now):
             self.mapped = self.gauge.mapped
+            owner.adopt_workers(self.phase, self.gauge.sizes, self.root)
         else:
             owner.end(self, learn=True)
 
@@ -111,9 +115,9 @@ class Ungated:
         tree, connected = self._tree, self.connected()
         measured = {m.pid for m in tree.members.values() if m.node in tree.watched}
         measured -= set(tree.tasks)
-        rest, queue = 0, [(os.getpid(), False)]
+        rest, queue = [], [(os.getpid(), False)]
         for pid, is_job in queue:
-            if pid in self.by_root or pid in measured or not (memory := processes.resident(pid)):
+            if pid in self.by_root or pid in measured or not (memory := resident(pid)):
                 continue
             name = processes.program_of(pid)
             tool = None if pid in connected else self._programs.tool(name)
@@ -121,11 +125,28 @@ class Ungated:
                 continue
             if is_job and self._adopt_step(pid, max(step_bytes, _NO_LONGER_SMALL)):
                 continue
-            rest += memory.own
+            rest.append(pid)
             starts_jobs = bool(named(BUILD_TOOLS, name))
             if pid not in tree.helpers:
                 queue += ((child, starts_jobs) for child in processes.children_of(pid))
-        return rest
+        return sum(memory.own for memory in resident_by_process(rest).values())
+
+    def adopt_workers(self, step: Phase, sizes: dict[int, int], root: int) -> None:
+        """Paused together, a step's workers would all stay short of their ends."""
+        if step.kind is not Kind.STEP or step.state is not State.RUNNING:
+            return
+        parents = set(map(processes.parent_of, sizes)) if len(sizes) > 1 else {root}
+        workers = [
+            pid for pid, size in sizes.items() if size > _NO_LONGER_SMALL and pid not in parents
+        ]
+        if len(workers) > 1 or step.has_workers:
+            import psutil
+
+            step.has_workers = True
+            for pid in set(workers) - {root}:
+                with contextlib.suppress(psutil.Error):
+                    tool, main = f"worker of {step.tool}", psutil.Process(pid)
+                    self._adopt(pid, main, tool, step.source, step.variant, Kind.WORKER)
 
     def note_sizes(self, outside: float) -> None:
         """`outside` is the memory of processes that are no part of the build."""
@@ -190,14 +211,18 @@ class Ungated:
         import psutil
 
         pids = [root, *processes.descendants(root)]
-        sizes = {pid: memory.own for pid in pids if (memory := processes.resident(pid))}
+        sizes = {pid: memory.own for pid, memory in resident_by_process(pids).items()}
         if sum(sizes.values()) < least_bytes or not set(pids[1:]).isdisjoint(self.connected()):
             return False
         names = {pid: processes.program_of(pid) for pid in pids}
         if any(named(BUILD_TOOLS, name) or self._programs.tool(name) for name in names.values()):
             return False
         try:
-            main = psutil.Process(max(sizes, key=lambda pid: sizes[pid]))
+            largest = max(sizes, key=lambda pid: sizes[pid])
+            # A worker runs the same program as the process that forked it, which is the step.
+            while names.get(parent := processes.parent_of(largest)) == names[largest]:
+                largest = parent
+            main = psutil.Process(largest)
             source = self._lookup.history.key_of(describe_step(main.cmdline(), _cwd_of(main)))
         except psutil.Error:
             return False
@@ -236,7 +261,7 @@ class Ungated:
         """The cause and the fix, or None if it may still be on its way to the gate."""
         maps = processes.read(f"/proc/{main.pid}/maps", whole=True)
         if not maps:
-            is_alive = processes.resident(main.pid)
+            is_alive = resident(main.pid)
             return ("it runs as another user", "Start jobserver as that user") if is_alive else None
         if is_static(f"/proc/{main.pid}/exe"):
             return "it is statically linked", "Use a dynamically linked build of it"

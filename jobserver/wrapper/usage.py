@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from jobserver.scheduler import Phase, Scheduler
 from jobserver.system import processes, tmpfs
 from jobserver.system.limits import MemoryMeter
+from jobserver.system.resident import resident_by_process
 
 _THREADS_SECONDS = 0.25  # a shorter burst of threads is over before a slot could be freed for it
 _TEMPORARIES_SECONDS = 0.1
@@ -16,6 +17,8 @@ class Gauge:
 
     def __init__(self, scheduler: Scheduler, phase: Phase, one_thread: bool = False) -> None:
         self.mapped = 0
+        self.sizes: dict[int, int] = {}  # by pid, at the last reading
+        self.parent = 0  # a process outside the phase, whose pages it may share
         self.total = processes.CpuTime()
         self._scheduler = scheduler
         self._phase = phase
@@ -26,16 +29,19 @@ class Gauge:
 
     def read(self, pids: Sequence[int], now: float, files: int = 0) -> bool:
         """`files` is the bytes that it has written to tmpfs. False if every process is gone."""
-        if (memory := processes.resident(*pids)) is None:
+        found = resident_by_process([self.parent, *pids] if self.parent else pids)
+        found.pop(self.parent, None)
+        if not found:
             return False
-        self.mapped = memory.mapped
+        self.sizes = {pid: memory.own for pid, memory in found.items()}
+        self.mapped = max(memory.mapped for memory in found.values())
         # A thread that ends takes its figures with it.
         used, last = processes.cpu_time(pids, self._one_thread), self._last
         ran, starved = max(0.0, used.ran - last.ran), max(0.0, used.starved - last.starved)
         starved /= max(1.0, self._threads) if last.ran else 1.0
         self._last = used
         self.total = processes.CpuTime(self.total.ran + ran, self.total.starved + starved)
-        self._scheduler.observe(self._phase, memory.own + files, now, starved)
+        self._scheduler.observe(self._phase, sum(self.sizes.values()) + files, now, starved)
         return True
 
     def count_threads(self, now: float, charged: bool) -> None:

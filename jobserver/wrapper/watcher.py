@@ -8,6 +8,7 @@ from jobserver.scheduler.budget import room_for
 from jobserver.system.limits import FILL_RATE, MemoryMeter
 from jobserver.system.limits.chosen import ChosenMemory
 from jobserver.wrapper.capacity import Capacity
+from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.tree import Tree
 from jobserver.wrapper.ungated import Ungated
@@ -32,13 +33,14 @@ class Watcher:
         chosen: ChosenMemory,
         ungated: Ungated,
         temporaries: Temporaries,
+        guards: Guards,
         gated: bool,
     ) -> None:
         self.room = Room(0.0)
         self.due = 0.0  # the time of the next reading
         self._scheduler, self._tree, self._log, self._capacity = scheduler, tree, log, capacity
         self._meter, self._chosen = meter, chosen
-        self._ungated, self._temporaries = ungated, temporaries
+        self._ungated, self._temporaries, self._guards = ungated, temporaries, guards
         self._scan_share = _SCAN_SHARE if gated else _SCAN_SHARE_WITHOUT_GATE
         self._scan_due = _SOONEST_SCAN if gated and chosen.cap_bytes is None else 0.0
         self._scan_allowed = 0.0
@@ -55,8 +57,8 @@ class Watcher:
             self._scan(limit)
             found, held = self._meter.read(), self._measure()
             self._unexplained_at_scan = found.limit_bytes - found.free_bytes - held
-        # A daemon in another cgroup may run our phases, and they must still fit in this one.
-        free, limit, source = min(found.free_bytes, found.limit_bytes - held), *found[1:3]
+        free: float = found.free_bytes
+        limit, source = found.limit_bytes, found.source
         outside = found.limit_bytes - found.free_bytes - held - self._rest_of_tree
         self._ungated.note_sizes(outside)
         if free < limit * tuning.NOTABLE and self._log.now >= self._swap_due:
@@ -74,7 +76,8 @@ class Watcher:
         )
         temporaries = self._temporaries.bytes_held(self._log.now)
         fill_rate = FILL_RATE * min(self._capacity.real_cpus, self._capacity.cap)
-        reading = MemoryReading(free, limit, fill_rate, code, outside, swap, temporaries)
+        ceiling = self._guards.ceiling(found, held, self._log.now)
+        reading = MemoryReading(free, limit, fill_rate, code, outside, swap, temporaries, ceiling)
         self.room = room_for(reading, held)
         self._record(held, source)
 

@@ -80,3 +80,24 @@ def test_the_ranks_of_torchrun_share_one_cap(project, compiler):
     assert most_compilers_at_once(command, cwd=project.root, env=os.environ | cache) == 2
     output = (project.root / "output").read_text()
     assert output.count("of memory (") == 1 >= output.count("jobserver: done in")
+
+
+POOL_OF_A_RANK = """
+import os
+from torch._inductor.async_compile import AsyncCompile, get_compile_threads
+workers = {os.getpid()}
+if get_compile_threads() > 1:
+    pool = AsyncCompile.process_pool()
+    job = "__import__('time').sleep(0.3) or __import__('os').getpid()"
+    workers = {future.result() for future in [pool.submit(eval, job) for _ in range(12)]}
+open(f"workers{os.environ['RANK']}", "w").write(str(len(workers)))
+"""
+
+
+@pytest.mark.timeout(600)
+def test_so_do_their_pools_of_inductors_workers(project):
+    launcher = [torch_python(), "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    loopback = ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    command = [*JOBSERVER, "--cpus", 3, *launcher, *loopback, project.write("r.py", POOL_OF_A_RANK)]
+    project.finish(project.start(*command), seconds=500)
+    assert [(project.root / f"workers{rank}").read_text() for rank in (0, 1)] == ["2", "1"]

@@ -6,12 +6,16 @@ from jobserver.gate.protocol import Exit, ProtocolError, parse_exit
 from jobserver.scheduler import Node, Order, Phase, Scheduler, State
 from jobserver.toolchains.commands import is_probe
 from jobserver.wrapper.capacity import Capacity
+from jobserver.wrapper.disk import Disk
+from jobserver.wrapper.doom import Doom
+from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.history_lookup import HistoryLookup
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.serial_makes import SerialMakes
 from jobserver.wrapper.server import Connection, Server
 from jobserver.wrapper.settings import Settings
 from jobserver.wrapper.tree import Tree
+from jobserver.wrapper.ungated import Ungated
 from jobserver.wrapper.usage import OomKills, Temporaries
 
 Orders = list[str | int]
@@ -30,11 +34,17 @@ class Services(NamedTuple):
     temporaries: Temporaries
     oom_kills: OomKills
     serial_makes: SerialMakes
+    ungated: Ungated
+    guards: Guards
+    doom: Doom
+    disk: Disk
     folder: str  # for this run's private files
 
 
 class Session:
     """Our end of one connection. It turns messages into events, and orders into replies."""
+
+    has_failed = False
 
     def __init__(self, services: Services, connection: Connection, slot_name: str) -> None:
         self.services = services

@@ -17,6 +17,7 @@ from jobserver.toolchains.commands import (
 from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, named
 from jobserver.toolchains.table import Tool
 from jobserver.toolchains.words import with_options_files
+from jobserver.wrapper.environment import COMPILE_THREADS, ranks_compile_threads
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions import clients, launchers, nvcc
 from jobserver.wrapper.sessions.base import Orders, Services, Session
@@ -50,7 +51,9 @@ class Greeter:
         elif hello.role not in ("client", "program"):
             raise ProtocolError("unknown role")
         elif not (self._build_tool(connection, hello) or self._phase(connection, hello)):
-            connection.send("leave", *self._parting_orders(hello))
+            connection.send(
+                "leave", *self._parting_orders(hello), *self._ranks_share(connection, hello)
+            )
 
     def _build_tool(self, connection: Connection, hello: Hello) -> Session | None:
         services = self._services
@@ -101,6 +104,13 @@ class Greeter:
                 step = Tool(name, restartable=False)
                 return PhaseSession(services, connection, hello, step, run, Kind.STEP)
         return None
+
+    def _ranks_share(self, connection: Connection, hello: Hello) -> Orders:
+        if not os.path.basename(hello.exe).startswith("python"):
+            return []
+        variables = processes.environment_of(connection.pid)
+        share = ranks_compile_threads(variables, self._services.capacity.cap)
+        return ["set", COMPILE_THREADS, share] if share else []
 
     def _parting_orders(self, hello: Hello) -> Orders:
         """For a process that we do not follow, but that may need a word first."""

@@ -20,6 +20,7 @@ class BuildTool(Session):
 
     typed_width = math.inf  # how many jobs it would run at once without us
     is_widened = False  # we may have it run more than that
+    stops_at_failure = False  # we know that it starts nothing more once a job has failed
     job_makeflags = ""  # what its jobs get back, if we took MAKEFLAGS from the tool itself
 
     def register(self) -> None:

@@ -1,6 +1,7 @@
 """GNU make: whether it has asked to be parallel, and so joins the pool."""
 
 import math
+import re
 from enum import Enum
 
 from jobserver.gate.protocol import Hello
@@ -10,6 +11,8 @@ from jobserver.system.executables import contains
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.clients import ClientSession, joining_orders
+
+_GOES_ON = re.compile(r"-[a-zA-Z]*[ki].*|--(?:k|ig).*")  # -k and -i, and to be safe a few more
 
 
 class Mode(Enum):
@@ -39,6 +42,8 @@ class MakeSession(ClientSession):
         else:
             self.mode = self._choose()
         self.is_widened = self.mode is Mode.JOINED
+        flags = [*self._given.stripped, *self._inherited.flags, *self._gnu.flags]
+        self.stops_at_failure = not any(map(_GOES_ON.fullmatch, flags))
         # What writes its makefile may be another make, which needs the slot first.
         self.begin("make", self._orders_for_mode(), cpus=0 if self._given.reads_stdin else 1)
 

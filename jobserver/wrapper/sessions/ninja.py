@@ -18,6 +18,7 @@ from jobserver.scheduler import Job, Node, Order, Place, Role, State
 from jobserver.scheduler.pacing import look_ahead
 from jobserver.system import processes
 from jobserver.system.executables import contains
+from jobserver.system.limits import WAITING_BYTES
 from jobserver.wrapper.reorder import Reordering, has_static_pools
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Services
@@ -63,6 +64,7 @@ class NinjaSession(BuildTool):
         has_own_limit = options.jobs == 1 or bool(self._makeflags) or self._is_pinned()
         self._as_typed = has_own_limit or services.settings.keep_j or not self._is_ninja
         self.is_widened = not self._as_typed
+        self.stops_at_failure = self._is_ninja and options.most_failures == 1
         self.width = self.typed_width if self._as_typed else self._look_ahead()
         self._stage = Stage.RUNNING
         self._jobs: dict[JobSession, None] = {}
@@ -116,6 +118,7 @@ class NinjaSession(BuildTool):
         connections = services.server.capacity * 2 // 3 - 2 * capacity.cap - others
         most_lent = services.scheduler.most_lent
         room = capacity.cap + most_lent + capacity.most_waiting_jobs(most_lent) - others
+        room = min(room, capacity.memory_bytes / WAITING_BYTES)
         return int(
             max(capacity.cap, min(wanted, 2 * wanted - others, descriptors, connections, room))
         )
@@ -182,7 +185,7 @@ class NinjaSession(BuildTool):
             code = exit_code(job.status) or 1
             self._failed_code = code if code > 0 else 128 - code
             if 0 < self._options.most_failures <= self._failures:
-                self._stage = Stage.FAILED
+                self._stage, self.has_failed = Stage.FAILED, True
                 for each in self._jobs:
                     self._hold_if_not_begun(each)
 

@@ -52,8 +52,7 @@ class NvccSession(Session):
 
 def add_threads(services: Services, connection: Connection, hello: Hello) -> NvccSession | None:
     pid = connection.pid
-    entries = os.fsdecode(processes.read(f"/proc/{pid}/environ", whole=True)).split("\0")
-    environment = dict(entry.partition("=")[::2] for entry in reversed(entries) if entry)
+    environment = processes.environment_of(pid)
     words = nvcc.words_if_threads_are_safe(hello.exe, hello.argv, hello.cwd, environment)
     compiled = describe_compile(words, hello.cwd)
     threads = min(compiled.architectures, services.capacity.cap) if compiled else 1

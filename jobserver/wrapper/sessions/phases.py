@@ -10,14 +10,16 @@ from jobserver.costs.records import curve_to_points
 from jobserver.gate.protocol import Exit, Hello
 from jobserver.scheduler import Fault, Kind, Order, Phase, State
 from jobserver.system import processes, tmpfs
+from jobserver.system.resident import resident
 from jobserver.toolchains.commands import Invocation, is_probe
 from jobserver.toolchains.diagnostics import failed_to_allocate
-from jobserver.toolchains.table import Tool
+from jobserver.toolchains.table import TOOLS, Tool
 from jobserver.wrapper.history_lookup import variant_of
+from jobserver.wrapper.holders import largest_holder
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Orders, Services, Session
 from jobserver.wrapper.sessions.clients import joining_orders
-from jobserver.wrapper.sessions.jobs import JobSession, exit_code
+from jobserver.wrapper.sessions.jobs import BuildTool, JobSession, exit_code
 from jobserver.wrapper.sessions.make import runs_under_plain_make
 from jobserver.wrapper.sessions.nvcc import note_killed
 from jobserver.wrapper.traces import Traces
@@ -29,6 +31,7 @@ _SIGNALS = {
     Order.GIVE_UP: signal.SIGKILL,
 }
 _WEIGHT_OF_A_NICE_LEVEL = 1.25
+_WORTH_PARKING = 2 << 20
 
 
 class PhaseSession(Session):
@@ -45,7 +48,7 @@ class PhaseSession(Session):
         self._hello, self._tool, self._run = hello, tool, run
         self._is_probe = is_probe(run.source) or is_probe(f"{hello.cwd}/")
         self._on_tmpfs = list(filter(tmpfs.is_on_tmpfs, run.outputs))
-        self._traces = Traces(run, hello.cwd)
+        self._traces = Traces(run, hello.cwd, hello.argv)
         may_repeat = hello.complete and not (run.consumes_input or self._traces.replaces_input())
         self.source = source = self._find_source()
         variant, lookup = variant_of(run, hello.exe, kind is Kind.STEP), services.lookup
@@ -65,6 +68,10 @@ class PhaseSession(Session):
         self._gauge = Gauge(services.scheduler, phase, tool.is_one_thread)
         self._ending: Exit | None = None
         self._curve: Curve | None = None
+        self._parked_before_try = -1
+        self._holder = "", 0  # what else held the most memory, when it was given up
+        for path in run.outputs:
+            services.disk.note_output(path)
         self.enter(phase)
         services.tree.watched[phase] = self
         # A task of the Python API is not named in the environment, so ask the tree.
@@ -98,7 +105,9 @@ class PhaseSession(Session):
         orders: Orders = ["watch", "phase"]
         if self.phase.restartable:
             folder = os.path.dirname(self._run.source) or "."
-            orders += ["restartable", folder, "hold", 1, "hold", 2]
+            orders += ["restartable", folder, "hold", 2]
+            if not (self._tool.links and self._run.prints_result and self._run.outputs):
+                orders += ["hold", 1]  # but a linker must be able to seek in its /dev/stdout
             # cargo starts a crate's dependents as soon as rustc reports its metadata on stderr.
             if any(word.startswith("--json=") and "artifacts" in word for word in hello.argv):
                 orders.append("relay")
@@ -109,6 +118,9 @@ class PhaseSession(Session):
     def carry_out(self, order: Order) -> None:
         if order in (Order.RESTART, Order.GIVE_UP) and self.child:
             self._traces.note_open_drafts(self._pids())
+            self._traces.note_helpers(processes.descendants(self.child) if self.phase.width else [])
+        if order is Order.GIVE_UP:
+            self._before_giving_up()
         if order is Order.START:
             self._gauge = Gauge(self.services.scheduler, self.phase, self._tool.is_one_thread)
             super().carry_out(order)
@@ -120,6 +132,16 @@ class PhaseSession(Session):
             self.services.log.explain(f"{order.value} {self.phase.tool} of {self.source}")
         if order is not Order.GIVE_UP:
             self.services.log.record(order.value, id=self.id)
+
+    def park(self) -> None:
+        """It waits for memory, so it should hold none."""
+        if self._parked_before_try != self.phase.tries.count and self.phase.restartable:
+            self._parked_before_try = self.phase.tries.count
+            memory = resident(self.pid)
+            # Under an emulator or a loader, it could not be started again as it was.
+            is_plain = processes.program_of(self.pid) == os.path.basename(self._hello.exe)
+            if memory and memory.own > _WORTH_PARKING and is_plain and self._tool.name in TOOLS:
+                self.connection.send("park")
 
     def signal(self, number: int) -> None:
         # The stub sends it: only a parent can be sure that a pid has not been reused.
@@ -146,9 +168,9 @@ class PhaseSession(Session):
     def _pids(self) -> list[int]:
         if self._tool.is_one_thread:
             return [self.child]
-        # Those of its descendants that came to the gate are phases of their own.
-        gated = self.services.server.pids
-        return [self.child, *processes.descendants(self.child, except_below=gated)]
+        # Descendants that came to the gate, and a step's workers, are phases of their own.
+        others = {*self.services.server.pids, *self.services.ungated.by_root}
+        return [self.child, *processes.descendants(self.child, except_below=others)]
 
     def measure(self) -> None:
         if not self.child:
@@ -158,6 +180,7 @@ class PhaseSession(Session):
             self.services.scheduler.observe_ended(self.phase)
             return
         self.mapped = self._gauge.mapped
+        self.services.ungated.adopt_workers(self.phase, self._gauge.sizes, self.child)
         if not tool.is_one_thread:
             self._gauge.count_threads(now, charged=not tool.takes_tokens)
 
@@ -172,6 +195,7 @@ class PhaseSession(Session):
             self._curve = scheduler.conclude(phase, log.now, peak)
             self._remember(self._curve, finished=True)
             self.services.temporaries.add(self.slot_name, self._on_tmpfs)
+            self.services.doom.note_success(self._head().slot_name)
             if not self._is_probe and runs_under_plain_make(self):
                 self.services.serial_makes.note_compiled(phase, self.services.capacity.cap)
         elif self._try_again(ending):
@@ -198,8 +222,7 @@ class PhaseSession(Session):
         reached = phase.trace.peak
         if not scheduler.retry(phase, fault, log.now):
             reached = max(reached, phase.tries.reached, ending.max_rss - self.mapped)
-            log.record("too_large", id=self.id, cause=fault.value, bytes=round(reached))
-            note_killed(self.services, self.pid)
+            self._give_up(fault, reached)
             return False
         log.record("retry", id=self.id, cause=fault.value, bytes=round(reached))
         log.explain(f"restart {phase.tool} of {self.source}")
@@ -207,12 +230,35 @@ class PhaseSession(Session):
         self.connection.send("again")
         return True
 
+    def _before_giving_up(self) -> None:
+        """While it still holds its memory, which the next phase would take at once."""
+        services, room, head = self.services, self.services.scheduler.room, self.phase.head
+        others = room.limit - room.free - head.total
+        self._holder = largest_holder(self._head().pid, others)
+        tool = services.tree.build_tool_of(self)
+        if isinstance(tool, BuildTool) and tool.stops_at_failure and not self._is_probe:
+            services.doom.note_given_up(self._head().slot_name, tool)
+
+    def _give_up(self, fault: Fault, reached: float) -> None:
+        holder, holder_bytes = self._holder
+        reached = max(reached, self.phase.head.trace.peak)
+        about = {"cause": fault.value, "holder": holder, "holder_bytes": holder_bytes}
+        self.services.log.record("too_large", id=self.id, bytes=round(reached), **about)
+        note_killed(self.services, self.pid)
+
+    def _head(self) -> Session:
+        head = self.services.tree.handlers.get(self.phase.head)
+        return head if isinstance(head, Session) else self
+
     def _memory_fault(self, ending: Exit) -> Fault | None:
-        if exit_code(ending.status) != -signal.SIGKILL:
+        services, code = self.services, exit_code(ending.status)
+        if code not in (-signal.SIGKILL, -signal.SIGTERM):
             return Fault.ALLOCATION if failed_to_allocate(ending.errors) else None
-        if self.phase.state in (State.RESTARTING, State.GIVEN_UP):
+        if code == -signal.SIGKILL and self.phase.state in (State.RESTARTING, State.GIVEN_UP):
             return Fault.OUR_KILL
-        return Fault.KERNEL_KILL if self.services.oom_kills.claim_one() else None
+        if code == -signal.SIGKILL and services.oom_kills.claim_one():
+            return Fault.KERNEL_KILL
+        return Fault.GUARD if services.guards.claim(self.phase, services.log.now) else None
 
     def _remember(self, curve: Curve | None, finished: bool) -> None:
         self.services.lookup.keep(self.phase, curve, finished)
@@ -225,6 +271,7 @@ class PhaseSession(Session):
         else:
             super().dismiss(interrupted)
         if interrupted:
+            note_killed(self.services, self.pid)
             self.signal(signal.SIGTERM)
             self.signal(signal.SIGCONT)
 

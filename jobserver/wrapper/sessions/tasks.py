@@ -2,7 +2,7 @@
 
 from jobserver.gate.protocol import ProtocolError, parse_number
 from jobserver.scheduler import Job, Kind, Order, Phase, State
-from jobserver.system import processes
+from jobserver.system.resident import resident
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions.base import Services, Session
 
@@ -42,7 +42,7 @@ class TaskSession(Session):
         """A task shares its process with other work, so it is never paused."""
 
     def _process_size(self) -> int:
-        memory = processes.resident(self.pid)
+        memory = resident(self.pid)
         return memory.own if memory else 0
 
     def dismiss(self, interrupted: bool) -> None:
