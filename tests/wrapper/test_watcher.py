@@ -7,6 +7,7 @@ import pytest
 from jobserver.scheduler import Phase, Scheduler
 from jobserver.system.limits import MemoryLimit
 from jobserver.system.limits.chosen import ChosenMemory
+from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.tree import Tree
 from jobserver.wrapper.usage import OomKills, Temporaries
@@ -31,12 +32,15 @@ class Machine:
         tree.watched[self.phase] = self
         capacity = SimpleNamespace(cap=2, real_cpus=2)
         chosen = ChosenMemory(cap_mib and cap_mib * MIB, "--memory")
-        parts = (self, chosen, self, Temporaries(tree.is_live), True)
+        parts = (self, chosen, self, Temporaries(tree.is_live), Guards(self, self.scheduler), True)
         self.watcher = Watcher(self.scheduler, tree, self.log, capacity, *parts)
 
     def read(self):
         used = self.others + self.rest_of_tree + self.phase_size * self.phase_is_in_cgroup
         return MemoryLimit(LIMIT - used, LIMIT, "cgroup limit")
+
+    def read_host(self):
+        return None
 
     def free_swap_bytes(self):
         return self.swap
