@@ -12,6 +12,8 @@ EXPORT_VERSION = 1
 MOST_LINE_BYTES = 1 << 17
 MOST_LINES = 1_000_000
 _HEADER = "jobserver_history"
+_HEADER_BYTES = _HEADER.encode()
+_FAULTS = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 _MOST_POINTS = 16
 _LONGEST_SECONDS = 1e6
 _LARGEST_PEAK = 2.0**44
@@ -27,8 +29,12 @@ def export_lines(records: Iterable[Record]) -> Iterator[str]:
 
 def import_records(file: IO[bytes], name: str) -> list[Record]:
     """All of the file or an error, so that a bad one changes nothing."""
-    records: list[Record] = []
-    has_header = False
+    return [parse_line(line, name, number) for number, _, line in record_lines(file, name)]
+
+
+def record_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, int, bytes]]:
+    """Checks the header, and gives each other line, after its number and its offset."""
+    has_header, offset = False, 0
     lines = iter(lambda: file.readline(MOST_LINE_BYTES + 1), b"")
     for number, line in enumerate(lines, start=1):
         try:
@@ -36,25 +42,39 @@ def import_records(file: IO[bytes], name: str) -> list[Record]:
                 raise ValueError(f"the limit is {MOST_LINES} lines of {MOST_LINE_BYTES} bytes")
             if line.startswith(b"SQLite format"):
                 raise ValueError("this is a history's own file; export it with --history")
-            if not line.strip():
-                continue
-            entry = json.loads(line)
-            if isinstance(entry, dict) and _HEADER in entry:
-                if (version := entry[_HEADER]) != EXPORT_VERSION:
-                    raise ValueError(f"format {version} is from a newer release; upgrade jobserver")
+            if line.isspace():
+                pass
+            elif (not has_header or _HEADER_BYTES in line) and _is_header(json.loads(line)):
                 has_header = True
             elif has_header:
-                records.append(_record(entry))
+                yield number, offset, line
             else:
                 raise ValueError("the header is missing")
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise JobserverError(
-                f"{name}:{number}: {cause}. Give a file from `jobserver history export`."
-            ) from None
+        except _FAULTS as error:
+            raise _refusal(error, name, number) from None
+        offset += len(line)
     if not has_header:
         raise JobserverError(f"{name} is empty. Give a file from `jobserver history export`.")
-    return records
+
+
+def parse_line(line: bytes, name: str, number: int) -> Record:
+    try:
+        return _record(json.loads(line))
+    except _FAULTS as error:
+        raise _refusal(error, name, number) from None
+
+
+def _is_header(entry: Any) -> bool:
+    if not (isinstance(entry, dict) and _HEADER in entry):
+        return False
+    if (version := entry[_HEADER]) != EXPORT_VERSION:
+        raise ValueError(f"format {version} is from a newer release; upgrade jobserver")
+    return True
+
+
+def _refusal(error: Exception, name: str, number: int) -> JobserverError:
+    cause = f"{error} is missing" if isinstance(error, KeyError) else error
+    return JobserverError(f"{name}:{number}: {cause}. Give a file from `jobserver history export`.")
 
 
 def _record(entry: Any) -> Record:

@@ -1,14 +1,12 @@
 """What each file cost in earlier builds: the user's own, or those that its project ships."""
 
-import functools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from jobserver.costs.keys import Namesakes, Project, locate, project_and_key
+from jobserver.costs.keys import Project, locate, nearest, project_and_key
 from jobserver.costs.records import STEP, FileCost, Record, costliest_files, total_cost
-from jobserver.costs.shipped import ShippedCosts
-from jobserver.errors import JobserverError
+from jobserver.costs.shipped import MOST_RECORDS, ShippedCosts
 from jobserver.messages import say
 from jobserver.system.folders import cache_folder
 
@@ -20,7 +18,7 @@ _Row = TypeVar("_Row")
 # Seconds to wait for another build's write: briefly while the memory watcher has to keep running.
 _WAIT_IN_BUILD = 0.02
 _WAIT_AT_END = 5.0
-_MOST_SHIPPED_NEIGHBOURS = 128
+_MOST_SOURCES = 10_000  # whose project we remember
 
 
 def history_path(chosen: str | None) -> str:
@@ -47,8 +45,6 @@ class History:
         self._store: Store | None = None
         self._unsaved: list[Record] = []
         self._projects: dict[str, Project] = {}  # by source
-        # Builds have thousands of files named lib.rs or kernel.cu.
-        self._namesakes = functools.lru_cache(maxsize=1024)(self._find_namesakes)
         self._former_names: dict[tuple[str, Project], bool] = {}  # whether it was called that
         self._shipped: dict[str, ShippedCosts] = {}  # by path
         self._failed: set[tuple[str, str]] | None = None  # each a project's name and a source
@@ -63,22 +59,31 @@ class History:
         if not path:
             return ""
         project, source = project_and_key(path)
+        self._projects.pop(source, None)
         self._projects[source] = project
+        if len(self._projects) > _MOST_SOURCES:
+            del self._projects[next(iter(self._projects))]
         self._load_shipped(project)
         return source
 
     def recall(self, source: str) -> list[Record]:
         """The records of the file whose key ends most like `source`, newest first."""
-        project, name = self._projects.get(source), source.rpartition("/")[2]
-        own_files, shipped_files = self._namesakes(project, name)
-        own_match, own_file = own_files.nearest(source)
-        shipped_match, shipped_file = shipped_files.nearest(source)
+        project = self._projects.get(source)
+        own_files = self._read(lambda store: store.files_like(source))
+        alike = [record for costs in self._shipped_for(project) for record in costs.like(source)]
+        shipped_files = [(record.project, record.source) for record in alike]
+        if project:
+            own_files = [file for file in own_files if self._belongs(*file, project)]
+            for files in (own_files, shipped_files):
+                files.sort(key=lambda file: file[0] != project.name)
+        own_match, own_file = nearest(source, own_files)
+        shipped_match, shipped_file = nearest(source, shipped_files)
         own: list[Record] = []
         if own_file and own_match >= shipped_match:
             own = self._read(lambda store: store.of_file(*own_file))
         if not shipped_file or own_match > shipped_match:
             return own
-        shipped = (r for c in self._shipped_for(project) for r in c.by_file.get(shipped_file, ()))
+        shipped = (record for record in alike if (record.project, record.source) == shipped_file)
         # A compile that was cut short never reached its later tools.
         tools = {record.tool for record in own}
         return own + [record for record in shipped if record.tool not in tools]
@@ -88,7 +93,7 @@ class History:
         project, folder = self._projects.get(source), os.path.dirname(source)
         records = self._own_records(project, lambda store: store.in_folder(folder))
         for costs in self._shipped_for(project):
-            records += costs.by_folder.get(folder, [])[:_MOST_SHIPPED_NEIGHBOURS]
+            records += costs.in_folder(folder)
         return records
 
     def cost_of(self, source: str) -> FileCost | None:
@@ -103,8 +108,8 @@ class History:
         own = {record.source for record in records}
         if project and project.shipped_costs:
             self._load_shipped(project)
-            for shipped in self._shipped[project.shipped_costs].by_file.values():
-                records += (record for record in shipped if record.source not in own)
+            shipped = self._shipped[project.shipped_costs].with_highest_peaks(count)
+            records += (record for record in shipped if record.source not in own)
         return costliest_files(records)[:count]
 
     def step_programs(self) -> set[str]:
@@ -136,7 +141,6 @@ class History:
                     store.set_busy_timeout(_WAIT_AT_END)
                 store.write(self._unsaved, self._unsaved_outcomes)
                 self._wrote = True
-                self._namesakes.cache_clear()
                 if last:
                     store.prune()
         except _store_errors() as error:
@@ -152,24 +156,10 @@ class History:
         if self._store:
             self._store.close()
 
-    def _find_namesakes(self, project: Project | None, name: str) -> tuple[Namesakes, Namesakes]:
-        """The files called `name` in the user's history, and those in the shipped costs."""
-        own = self._read(lambda store: store.files_named(name))
-        shipped = [file for costs in self._shipped_for(project) for file in costs.files_named(name)]
-        if project:
-            own = [file for file in own if self._belongs(*file, project)]
-            for files in (own, shipped):
-                files.sort(key=lambda file: file[0] != project.name)
-        return Namesakes(own), Namesakes(shipped)
-
     def _load_shipped(self, project: Project) -> None:
         if (path := project.shipped_costs) and path not in self._shipped:
-            self._shipped[path] = ShippedCosts()
-            self._namesakes.cache_clear()
-            try:
-                self._shipped[path].load(path)
-            except JobserverError as error:
-                self._warn(f"going on without the project's costs: {error}")
+            room = MOST_RECORDS - sum(map(len, self._shipped.values()))
+            self._shipped[path] = ShippedCosts(path, room, self._warn)
 
     def _project_name(self, source: str) -> str:
         project = self._projects.get(source)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 SHIPPED_COSTS = "jobserver-costs.jsonl"
@@ -84,31 +84,18 @@ def _storable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-class Namesakes:
-    """Recorded files with one name, as pairs of a project's name and a key.
+def nearest(source: str, files: Sequence[tuple[str, str]]) -> tuple[int, tuple[str, str] | None]:
+    """Of pairs of a project's name and a key, the first whose key ends most like `source`.
 
-    It finds the one whose key ends most like another, and of two equals the one given first.
+    It comes after the length of the ending that they share.
     """
-
-    def __init__(self, files: Iterable[tuple[str, str]]) -> None:
-        self._exact: dict[str, tuple[str, str]] = {}
-        self._by_tail: dict[str, tuple[str, str]] = {}
+    for file in files:
+        if file[1] == source:
+            return len(source), file
+    parts = source.split("/")[-32:]  # the limit bounds the work on an absurd key
+    for start in range(len(parts) if files else 0):
+        tail = "/".join(parts[start:])
         for file in files:
-            self._exact.setdefault(file[1], file)
-            for tail in _tails(file[1]):
-                self._by_tail.setdefault(tail, file)
-
-    def nearest(self, source: str) -> tuple[int, tuple[str, str] | None]:
-        """The length of the ending that they share, and the file."""
-        if source in self._exact:
-            return len(source), self._exact[source]
-        for tail in _tails(source) if self._by_tail else ():
-            if tail in self._by_tail:
-                return len(tail), self._by_tail[tail]
-        return 0, None
-
-
-def _tails(key: str) -> list[str]:
-    """For a/b/c, that and b/c and c. The limit bounds the work on an absurd key."""
-    parts = key.split("/")[-32:]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+            if file[1] == tail or file[1].endswith(f"/{tail}"):
+                return len(tail), file
+    return 0, None

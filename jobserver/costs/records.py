@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from jobserver.costs.curve import Curve
 
 STEP = "step"  # in place of a compiler's version, for a generator or another heavy program
+# How many records one question reads of a file's folder, and of other files with its name.
+MOST_NEIGHBOURS, MOST_NAMESAKES = 128, 64
 
 _MOST_POINTS = 1024
 _LARGEST_NUMBER = 2.0**60

@@ -8,13 +8,20 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from jobserver.costs.records import STEP, Record, Variant, curve_from_points, curve_to_points
+from jobserver.costs.records import (
+    MOST_NAMESAKES,
+    MOST_NEIGHBOURS,
+    STEP,
+    Record,
+    Variant,
+    curve_from_points,
+    curve_to_points,
+)
 
 FORMAT_VERSION = 2
 MOST_RECORDS = 100_000
 _MOST_FAILURES = 1000
 _APPLICATION_ID = 0x4A4F4253  # "JOBS": tells our file from another program's database
-_MOST_NEIGHBOURS = 128
 
 _TABLES = (
     """CREATE TABLE phases (
@@ -90,13 +97,15 @@ class Store:
     def of_file(self, project: str, source: str) -> list[Record]:
         return self._select(f"source = ? AND {self._project} = ?", source, project)
 
-    def files_named(self, name: str) -> list[tuple[str, str]]:
-        """Each one's project and source, the newest first."""
-        query = f"SELECT {self._project}, source FROM phases WHERE name = ? ORDER BY recorded DESC"
-        return self._rows(query, name)
+    def files_like(self, source: str) -> list[tuple[str, str]]:
+        """The project and source of that file, then of some with its name. The newest are first."""
+        files = f"SELECT {self._project}, source FROM phases"
+        query = files + " WHERE %s ORDER BY recorded DESC LIMIT ?"
+        same = self._rows(query % "source = ?", source, MOST_NEIGHBOURS)
+        return same + self._rows(query % "name = ?", os.path.basename(source), MOST_NAMESAKES)
 
     def in_folder(self, folder: str) -> list[Record]:
-        return self._select("folder = ?", folder, most=_MOST_NEIGHBOURS)
+        return self._select("folder = ?", folder, most=MOST_NEIGHBOURS)
 
     def with_highest_peaks(self, count: int) -> list[Record]:
         """Every record of the `count` sources with the highest peaks."""

@@ -70,7 +70,7 @@ class _Finder:
         self.directory = manifest.directory
         rules = (rule for scope in manifest.scopes for rule in scope.rules.values())
         self.gpu_rules = {rule for rule in rules if _GPU_RULE.match(rule.name)}
-        self.widths: dict[str, tuple[int, int]] = {}  # by the options of a command
+        self.widths: dict[int, tuple[int, int]] = {}  # by the hash of a command's options
 
     def job(self, edge: Edge) -> Job | None:
         output, inputs = edge.outputs[0], edge.explicit_inputs()
@@ -102,7 +102,7 @@ class _Finder:
     def width(self, edge: Edge, source: str) -> tuple[int, int]:
         """How many architectures it compiles, and how many of them at once."""
         command = edge.command()
-        options = command.replace(edge.outputs[0], "").replace(source, "")
+        options = hash(command.replace(edge.outputs[0], "").replace(source, ""))
         if options not in self.widths:
             found = describe_command(command, self.directory)
             self.widths[options] = (found.architectures, found.threads) if found else (1, 1)

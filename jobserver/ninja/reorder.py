@@ -4,13 +4,13 @@
 
 FILE holds a `Request` as JSON. Run it in ninja's working directory, once the manifest is up to
 date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must last
-as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
+as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object with
+the rows of two `Table`s, in hexadecimal:
 
-    places  [rank, stretch, role] of each edge, by the digest of its command
-    keys    of the compiled files in their original order; empty unless ninja should start again
+    places     the rank, stretch and index in ROLES of each edge, by its command
+    positions  of the compiled files, by key; empty unless ninja should start again
 """
 
-import gc
 import json
 import os
 import sys
@@ -19,7 +19,7 @@ from jobserver.costs.classes import LINK, C
 from jobserver.costs.history import History
 from jobserver.errors import JobserverError
 from jobserver.messages import say
-from jobserver.ninja import POOL_PREFIX, digest
+from jobserver.ninja import POOL_PREFIX, ROLES
 from jobserver.ninja.jobs import FROM_HISTORY, FROM_SHIPPED_COSTS, Job, estimate_costs, find_jobs
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
@@ -28,7 +28,9 @@ from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import Order
 from jobserver.ninja.request import Request
 from jobserver.ninja.restart import why_not_restart
+from jobserver.ninja.table import Table
 from jobserver.system.executables import contains
+from jobserver.system.subprocesses import OUT_OF_MEMORY
 
 _HEAVY = 2  # a compile is heavy at this many times the median size
 _HEAVY_POOL = POOL_PREFIX + "look_ahead"
@@ -81,35 +83,40 @@ def _answer(request: Request, history: History) -> dict[str, object]:
     jobs = find_jobs(manifest)
     compiles = [job for job in jobs if job.kind is not LINK and request.derived]
     estimate_costs(jobs if request.derived else [], history)
-    keys = {job: history.key_of(job.path) for job in compiles}
-    failed = [job for job, key in keys.items() if history.failed_last_time(key)]
+    positions, failed = Table(1), []
+    for position, job in enumerate(compiles, start=1):
+        positions.add(key := history.key_of(job.path), position)
+        if history.failed_last_time(key):
+            failed.append(job)
     by_chains = bool(contains(request.exe, b"ComputeCriticalPath"))
     order = Order(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
-    places: dict[str, tuple[int, int, str]] = {}
+    places = Table(3)
     for rank, (edge, stretch) in enumerate(order.stretches.items()):
-        places.setdefault(digest(edge.command()), (rank, stretch, order.roles[edge]))
-    if keys and not (failed or _is_useful(manifest, compiles)):
+        places.add(edge.command(), rank, stretch, ROLES.index(order.roles[edge]))
+    if compiles and not (failed or _is_useful(manifest, compiles)):
         say("every compile is short, so ninja keeps its own order")
-        keys = {}
+        positions.rows.clear()
     elif request.derived:
         reorder(order, request.derived, request.most_heavy, by_chains)
         if reason := why_not_restart(manifest, request):
             say(f"ninja keeps its own order and pools: {reason}")
-            keys = {}
-    return {"keys": list(keys.values()), "places": places}
+            positions.rows.clear()
+    return {"positions": positions.rows.hex(), "places": places.rows.hex()}
 
 
 def main(arguments: list[str]) -> int:
-    gc.disable()  # every object lives to the end, and collecting would take a third of the time
     try:
         with open(arguments[0]) as file:
             request = Request(*json.load(file))
         history = History.open(request.history, read_only=True, quiet=True)  # the wrapper warns
         print(json.dumps(_answer(request, history)))
-    except (JobserverError, BadSyntax, OSError, MemoryError) as error:
-        say(str(error) or "out of memory")
-        return 2
-    return 0
+        return 0
+    except (JobserverError, BadSyntax, OSError) as error:
+        problem = str(error)
+    except OUT_OF_MEMORY:
+        problem = "ninja keeps its own order: its manifest is too large for our share of memory"
+    say(problem)
+    return 2
 
 
 if __name__ == "__main__":

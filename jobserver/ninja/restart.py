@@ -5,14 +5,18 @@ one that the first would have run, or load a manifest that a step has since rewr
 """
 
 import contextlib
+import copy
 import os
 import subprocess
 from collections.abc import Sequence
 
+from jobserver.ninja.jobs import OBJECT_SUFFIXES
 from jobserver.ninja.manifest.dirty import logged_times, needed_edges
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.syntax import canonical
+from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.request import Request
+from jobserver.system.subprocesses import share_allowance
 
 
 def why_not_restart(manifest: Manifest, first: Request) -> str:
@@ -27,8 +31,8 @@ def why_not_restart(manifest: Manifest, first: Request) -> str:
     steps = _without_regeneration(manifest, first.targets, list(ran))
     if any(_left_an_old_time(step, first.loaded_at) for step in steps):
         return "a step left an output with an old time, so a second ninja could skip its users"
-    if steps and not _are_up_to_date(first.exe, first.derived, steps):
-        return "starting ninja again would repeat a step"
+    if steps and not _are_up_to_date(first.exe, manifest, f"{first.derived}.trial", steps):
+        return "starting ninja again could repeat a step"
     return ""
 
 
@@ -71,17 +75,25 @@ def _left_an_old_time(step: Edge, loaded_at: float) -> bool:
     )
 
 
-def _are_up_to_date(exe: str, derived: str, steps: list[Edge]) -> bool:
+def _are_up_to_date(exe: str, manifest: Manifest, trial: str, steps: list[Edge]) -> bool:
     """Ask ninja itself, and only about these steps.
 
     Even a dry run makes the folders and response files of every step that it would start. It would
     also delete those that the first ninja's waiting jobs need, unless it is told to keep them.
     """
+    outputs = [step.outputs[0] for step in steps]
+    # This ninja's memory counts as ours, so it is spared the objects that the steps do not need.
+    needed, part = set(needed_edges(manifest, outputs)), copy.copy(manifest)
+    part.edges = [
+        e for e in manifest.edges if e in needed or not e.outputs[0].endswith(OBJECT_SUFFIXES)
+    ]
+    part.defaults = []
+    write_manifest(part, trial, "For a dry run.")
     response_files = (step.evaluate("rspfile", quote=str) for step in steps)
     litter = [path for path in response_files if path and not os.path.exists(path)]
-    dry_run = [exe, "-n", "-d", "keeprsp", "-d", "keepdepfile", "-f", derived, "--"]
-    answer = subprocess.run([*dry_run, *(step.outputs[0] for step in steps)], capture_output=True)
-    for path in litter:
+    dry_run = [exe, "-n", "-d", "keeprsp", "-d", "keepdepfile", "-f", trial, "--", *outputs]
+    answer = subprocess.run(dry_run, capture_output=True, preexec_fn=share_allowance())
+    for path in (trial, *litter):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
     return answer.returncode == 0 and answer.stdout.endswith(b"ninja: no work to do.\n")

@@ -19,6 +19,7 @@ from jobserver.progress.follower import Follower
 from jobserver.progress.status import status_parts
 from jobserver.progress.terminal import StatusRow
 from jobserver.system.processes import children_of, read
+from jobserver.system.subprocesses import allow, ask_copy
 
 _TICK_SECONDS = 0.5
 _LOOKS_PER_TICK = 8
@@ -27,16 +28,17 @@ _LOOKS_PER_TICK = 8
 def main(arguments: list[str]) -> int:
     # A runner that cancels a job may signal every process, and we have yet to clean up.
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
-    descriptor, display, history_path, report_folder = arguments
+    descriptor, display, history_path, report_folder, folder = arguments
     journal = int(descriptor)
-    follower = Follower(Reader(journal), history_path)
+    follower = Follower(Reader(journal), history_path, folder)
     row = StatusRow()
     try:
-        _accompany(journal, follower, display, row)
+        _accompany(journal, follower, display, row, folder)
     finally:
         row.hide()
         follower.close()
     if report_folder and not os.read(0, 1):  # the wrapper was killed before it could write them
+        allow(0)
         from jobserver.report.ending import main as write_reports
 
         os.dup2(journal, 0)
@@ -44,15 +46,16 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _accompany(journal: int, follower: Follower, display: str, row: StatusRow) -> None:
+def _accompany(journal: int, follower: Follower, display: str, row: StatusRow, folder: str) -> None:
     wrapper = os.getppid()
     line_due = LOG_SECONDS
     warned = False
-    so_far = functools.partial(_recording_so_far, journal, wrapper)
+    so_far = functools.partial(_recording_so_far, journal, wrapper, os.getpid())
+    ask = functools.partial(ask_copy, folder)
     while True:
         follower.update()
         forecast, now = follower.forecast, follower.now
-        if not warned and (warning := deadline_warning(forecast, now, so_far)):
+        if not warned and (warning := deadline_warning(forecast, now, so_far, ask)):
             warned = True
             if display == "row":
                 row.break_line()
@@ -69,11 +72,9 @@ def _accompany(journal: int, follower: Follower, display: str, row: StatusRow) -
             return
 
 
-def _recording_so_far(journal: int, wrapper: int) -> Recording:
+def _recording_so_far(journal: int, wrapper: int, companion: int) -> Recording:
     recording = Recording(Reader(journal))
-    recording.measured_cpu_seconds = sum(
-        map(_cpu_seconds, set(children_of(wrapper)) - {os.getpid()})
-    )
+    recording.measured_cpu_seconds = sum(map(_cpu_seconds, set(children_of(wrapper)) - {companion}))
     return recording
 
 

@@ -13,8 +13,13 @@ _NARROW = 0.7  # of the CPUs: a build that used fewer is limited by its own orde
 _GUESS_ERROR = 4  # a guess of the time left may be nearly this many times too long
 
 
-def deadline_warning(forecast: Forecast, now: float, load: Callable[[], Recording]) -> str | None:
-    """`load` reads the whole journal, which only the warning's reason needs."""
+def deadline_warning(
+    forecast: Forecast,
+    now: float,
+    load: Callable[[], Recording],
+    ask: Callable[[Callable[[], str]], str] = lambda question: question(),
+) -> str | None:
+    """`load` reads the whole journal, which only the warning's reason needs. `ask` finds that."""
     deadline = forecast.header.deadline
     if deadline is None:
         return None
@@ -29,7 +34,8 @@ def deadline_warning(forecast: Forecast, now: float, load: Callable[[], Recordin
         problem = f"the build will take {about} {whole}, past its deadline of {limit}"
     else:
         return None
-    return f"warning: {problem}.{_reason(load(), forecast, 0.0 if estimate.is_guess else left)}"
+    reason = ask(lambda: _reason(load(), forecast, 0.0 if estimate.is_guess else left))
+    return f"warning: {problem}.{reason}"
 
 
 def seconds_to_rely_on(estimate: Estimate, done: int) -> float:

@@ -10,7 +10,7 @@ from typing import IO
 from jobserver.journal.reader import Reader
 from jobserver.progress.backlog import Backlog
 from jobserver.progress.forecast import Forecast
-from jobserver.system.subprocesses import module_command
+from jobserver.system.subprocesses import start_helper
 
 _SETTLE_SECONDS = 1.0  # a ninja that ends sooner, such as CMake's trials, is not worth a survey
 # The pause after a survey, in multiples of its CPU time. It is short if the next one would find
@@ -28,7 +28,9 @@ class Follower:
     would tell us more.
     """
 
-    def __init__(self, reader: Reader, history_path: str) -> None:
+    def __init__(self, reader: Reader, history_path: str, folder: str = "") -> None:
+        """With the private `folder` of the build, its surveys are among that build's helpers."""
+        self._folder = folder
         self.forecast = Forecast()
         self._reader = reader
         self._history_path = history_path
@@ -62,7 +64,7 @@ class Follower:
     def close(self) -> None:
         if self._survey:
             process, output = self._survey
-            process.terminate()
+            process.kill()
             output.close()
 
     def _wants_survey(self) -> bool:
@@ -94,15 +96,14 @@ class Follower:
         return vague and forecast.done > _MORE_DONE * self._done_at_survey and rested > pause
 
     def _start_survey(self) -> None:
-        self._surveyed, self._done_at_survey = set(self._ninjas), self.forecast.done
         arguments = str(self._reader.offset), self._history_path, "all" * self._everything
-        command = module_command("jobserver.progress.survey", *arguments)
-        with contextlib.suppress(OSError):
-            output = tempfile.TemporaryFile()  # noqa: SIM115
-            process = subprocess.Popen(
-                command, stdin=self._reader.fd, stdout=output, stderr=subprocess.DEVNULL
-            )
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_started:
+            output = unless_started.enter_context(tempfile.TemporaryFile())
+            streams = {"stdin": self._reader.fd, "stdout": output, "stderr": subprocess.DEVNULL}
+            process = start_helper(self._folder, "jobserver.progress.survey", *arguments, **streams)
+            unless_started.pop_all()
             self._survey = process, output
+            self._surveyed, self._done_at_survey = set(self._ninjas), self.forecast.done
             self.forecast.begin_survey()
 
     def _collect(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:

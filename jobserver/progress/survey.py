@@ -6,14 +6,9 @@ that began as this one has.
 """
 
 import contextlib
-import os
-import shutil
-import signal
 import sys
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from jobserver.costs.alike import Guesser, typical_cost
 from jobserver.costs.history import History
@@ -27,9 +22,9 @@ from jobserver.journal.recording import Recording
 from jobserver.progress.backlog import Backlog, Overview
 from jobserver.progress.earlier import earlier_build
 from jobserver.report.workload import gaps_between, working_jobs
+from jobserver.system.subprocesses import OUT_OF_MEMORY
 
 _FREE = Cost(0.0, 0.0, 0.0, 0.0)
-_COPY_TRIES = 5
 
 
 def survey(run: Recording, history: History, journals: Iterable[str], everything: bool) -> bytes:
@@ -44,7 +39,9 @@ def survey(run: Recording, history: History, journals: Iterable[str], everything
         listed |= its_own
         ahead += dirty - Counter(job.compiled for job in done if job.ninja == name)
     ahead |= Counter(job.source for job in live)
-    earlier = earlier_build(run, {*ahead, *(job.compiled for job in done)} - {""}, journals)
+    earlier = None
+    with contextlib.suppress(*OUT_OF_MEMORY):  # its journal is too long for our allowance
+        earlier = earlier_build(run, {*ahead, *(job.compiled for job in done)} - {""}, journals)
     overview = Overview(complete=bool(listed or earlier))
     if earlier:
         if not listed:  # a manifest is whole, and we may reorder it
@@ -113,34 +110,11 @@ def _measured(jobs: Sequence[Job]) -> dict[str, Cost]:
     return {**costs, "": typical_cost(others)} if others else costs
 
 
-@contextlib.contextmanager
-def _history_copy(path: str) -> Iterator[History]:
-    """A reader of the file itself would hold a lock that the wrapper has to wait for."""
-    with tempfile.TemporaryDirectory(prefix="jobserver-") as folder:
-        copy = os.path.join(folder, "history")
-        for _ in range(_COPY_TRIES):
-            try:
-                before = os.stat(path).st_mtime_ns
-                shutil.copyfile(path, copy)
-                if not os.path.exists(f"{path}-journal") and os.stat(path).st_mtime_ns == before:
-                    break
-            except OSError:
-                break
-            time.sleep(0.03)
-        with contextlib.closing(History(copy, read_only=True, quiet=True)) as history:
-            yield history
-
-
 def main(arguments: list[str]) -> int:
     """The journal is on stdin, to be read up to the byte `until`. The backlog goes to stdout."""
     until, history_path, everything = arguments
-    os.nice(19)
-    # The follower ends us with SIGTERM, which we may inherit blocked. Exiting removes our copy of
-    # the history.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     run = Recording(Reader(0), int(until))
     journals = [path for path in runs.recorded() if not path.endswith(runs.IDLE_SUFFIX)]
-    with _history_copy(history_path) as history:
+    with contextlib.closing(History(history_path, read_only=True, quiet=True)) as history:
         sys.stdout.buffer.write(survey(run, history, journals, bool(everything)))
     return 0

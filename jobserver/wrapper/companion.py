@@ -26,7 +26,8 @@ def _is_interactive() -> bool:
 class Companion:
     """It is started only once it has something to show, to warn of, or to save."""
 
-    def __init__(self, settings: Settings, report_folder: str) -> None:
+    def __init__(self, settings: Settings, report_folder: str, folder: str) -> None:
+        self._folder = folder
         self._history = settings.history
         self._report_folder = report_folder
         self._display = "" if settings.verbosity < 0 else "row" if _is_interactive() else "log"
@@ -41,7 +42,7 @@ class Companion:
         import subprocess
 
         from jobserver.costs.history import history_path
-        from jobserver.system.subprocesses import module_command
+        from jobserver.system.subprocesses import COMPANION_BYTES, module_command
 
         self._due = math.inf
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
@@ -49,8 +50,12 @@ class Companion:
             journal = fcntl.fcntl(journal_fd, fcntl.F_DUPFD_CLOEXEC, 3)
             cleanup.callback(os.close, journal)
             arguments = self._display, history_path(self._history), self._report_folder
+            command = module_command(
+                *("jobserver.progress.companion", str(journal), *arguments, self._folder),
+                allowance=COMPANION_BYTES,
+            )
             self._process = subprocess.Popen(
-                module_command("jobserver.progress.companion", str(journal), *arguments),
+                command,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -3,16 +3,19 @@
 import functools
 import os
 import re
+from collections import deque
 from collections.abc import Callable
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.history import History
 from jobserver.costs.records import STEP, Record, Variant
+from jobserver.ninja.table import Table
 from jobserver.scheduler import Phase
 from jobserver.toolchains.commands import Invocation
 
 _VERSION = re.compile(r"(?<=[/-])\d+(?:\.\d+)*(?=/|$)")
 _MOST_NOTES = 4096
+_MOST_MANIFESTS = 16
 
 
 class HistoryLookup:
@@ -20,7 +23,7 @@ class HistoryLookup:
 
     def __init__(self, history: History, teach: Callable[[str, str, Curve], None]) -> None:
         self.history = history
-        self.positions: dict[str, int] = {}  # of sources, in the manifests that we reordered
+        self.positions: deque[Table] = deque(maxlen=_MOST_MANIFESTS)  # the last reordered first
         self.step_programs = history.step_programs()
         self._teach = teach
         self._records = functools.lru_cache(maxsize=512)(self._look_up)
@@ -37,6 +40,10 @@ class HistoryLookup:
         if len(self._sources_by_stem) > _MOST_NOTES:
             del self._sources_by_stem[next(iter(self._sources_by_stem))]
         return source
+
+    def position_of(self, source: str) -> int:
+        """In the original order of a manifest that we reordered, or else 0."""
+        return next((row[0] for table in self.positions if (row := table.get(source))), 0)
 
     def note_typed_threads(self, path: str, threads: int) -> None:
         """We have raised this file's `nvcc --threads`, which a build without us will not do."""

@@ -22,7 +22,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 class Journal:
     """Writes the journal, starts the process that shows progress, and prints the closing lines."""
 
-    def __init__(self, settings: Settings, files: Files, started: float) -> None:
+    def __init__(self, settings: Settings, files: Files, started: float, folder: str) -> None:
         self._settings = settings
         self._started = started
         self._tally = Tally()
@@ -32,7 +32,7 @@ class Journal:
         self._memory_errors: dict[str, str] = {}  # a line for each file
         self._queue_dismissed = False
         self._files = files
-        self._companion = Companion(settings, files.report_folder)
+        self._companion = Companion(settings, files.report_folder, folder)
 
     def open(self, **limits: object) -> None:
         """The command has started."""
@@ -112,11 +112,12 @@ class Journal:
             return []
         import subprocess
 
-        from jobserver.system.subprocesses import module_command
+        from jobserver.system.subprocesses import CLOSING_BYTES, module_command
 
+        allowance = 0 if folder else CLOSING_BYTES  # a report may take what the build had
         try:
             answer = subprocess.run(
-                module_command("jobserver.report.ending", folder),
+                module_command("jobserver.report.ending", folder, allowance=allowance),
                 stdin=journal,
                 stdout=subprocess.PIPE,
                 timeout=None if folder else _ANALYSIS_SECONDS,

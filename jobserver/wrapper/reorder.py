@@ -6,10 +6,11 @@ It runs in another process: a large manifest takes seconds and more memory than 
 import json
 import os
 
-from jobserver.ninja import CMAKE_MARKER
+from jobserver.ninja import CMAKE_MARKER, COMPILE, ROLES
 from jobserver.ninja.request import Request
+from jobserver.ninja.table import Table
 from jobserver.scheduler import Place, Role
-from jobserver.system.subprocesses import module_command
+from jobserver.system.subprocesses import start_helper
 
 
 def has_static_pools(folder: str) -> bool:
@@ -18,16 +19,18 @@ def has_static_pools(folder: str) -> bool:
 
 
 class Reordering:
-    """The process that reads the manifest. `file` carries the request to it."""
+    """The process that reads the manifest. `file`, in our folder, carries the request to it."""
 
     def __init__(self, request: Request, folder: str, file: str, verbose: bool) -> None:
-        """Raises OSError if the process cannot be started."""
+        """Raises OSError if it cannot be started, and BlockingIOError if it cannot yet."""
         import subprocess
 
         with open(file, "w") as stream:
             json.dump(request, stream)
-        self._process = subprocess.Popen(
-            module_command("jobserver.ninja.reorder", file),
+        self._process = start_helper(
+            os.path.dirname(file),
+            "jobserver.ninja.reorder",
+            file,
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -37,8 +40,8 @@ class Reordering:
         self._pipe = self._process.stdout
         self._output = bytearray()
         self.derived = request.derived
-        self.places: dict[str, Place] = {}  # by the digest of a command
-        self.sources: list[str] = []  # in their original order; empty unless ninja should restart
+        self.places = Table(3)
+        self.positions = Table(1)  # of the sources; empty unless ninja should restart
         self.pid = self._process.pid
         self.fd = self._pipe.fileno()
 
@@ -50,11 +53,17 @@ class Reordering:
         self._pipe.close()
         if self._process.wait() == 0:
             answer = json.loads(self._output)
-            self.sources = answer["keys"]
-            for key, (rank, stretch, role) in answer["places"].items():
-                self.places[key] = Place(rank, stretch, Role(role))
+            self.places = Table(3, bytes.fromhex(answer["places"]))
+            self.positions = Table(1, bytes.fromhex(answer["positions"]))
         self._output.clear()
         return True
+
+    def place_of(self, command: str) -> Place | None:
+        row = self.places.get(command)
+        return Place(row[0], row[1], Role(ROLES[row[2]])) if row else None
+
+    def has_compile_after_step(self) -> bool:
+        return any(stretch and ROLES[role] == COMPILE for _, stretch, role in self.places)
 
     def cancel(self) -> None:
         """Does nothing once `read` has given its answer."""

@@ -43,7 +43,7 @@ class Supervisor:
     def __init__(self, launch: Launch, files: Files, sharing: "Sharing | None") -> None:
         self._launch = launch
         settings, server = launch.settings, launch.server
-        journal = Journal(settings, files, launch.began_on_clock)
+        journal = Journal(settings, files, launch.began_on_clock, launch.folder)
         self._log = log = Log(journal, launch.began, settings.verbosity)
         capacity = Capacity(launch)
         journal.open(

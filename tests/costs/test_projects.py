@@ -186,6 +186,25 @@ def test_an_absurd_curve_is_made_plausible(opened, tmp_path, imported, points, t
     assert (found.curve.times, found.curve.sizes) == (times, sizes)
 
 
+def test_a_bad_shipped_record_is_found_when_it_is_wanted(opened, tmp_path, capsys):
+    text = "".join(export_lines([record("gr\u00f6\u00dfe.c", 1)])) + '{"source": "b.c"}\n'
+    root = tree(tmp_path / "p", {SHIPPED_COSTS: text})
+    with opened() as history:
+        names = ("gr\u00f6\u00dfe.c", "b.c", "b.c", "gr\u00f6\u00dfe.c")
+        found = [len(history.recall(history.key_of(f"{root}/{name}"))) for name in names]
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert found == [1, 0, 0, 0] and f"{SHIPPED_COSTS}:3: 'tool' is missing" in warning
+
+
+def test_the_costliest_shipped_files_come_with_all_their_records(opened, tmp_path):
+    records = [record(f"f{n}.cu", 100 + n * 7 % 50) for n in range(50)]
+    records.append(record("f7.cu", 1, "ptxas"))
+    root = tree(tmp_path / "p", {SHIPPED_COSTS: "".join(export_lines(records))})
+    with opened() as history:
+        found = [(c.source, c.peak_bytes, c.seconds) for c in history.costliest(2, str(root))]
+    assert found == [("f7.cu", 149, 2), ("f14.cu", 148, 1)]
+
+
 def test_a_name_that_stdout_cannot_encode_is_listed(opened, tmp_path):
     remember(opened, named(tmp_path, "p") / "gr\u00f6\u00dfe.c", 7)
     listing = subprocess.check_output(

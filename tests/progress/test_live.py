@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,6 @@ import tempfile
 import pytest
 
 from tests.e2e.harness import JOBSERVER, wait_until
-from tests.journal.scripted import Script
 from tests.toolchain import need
 
 # Ends once the test has seen enough.
@@ -120,33 +118,10 @@ def test_a_log_gets_plain_lines(project):
     program = (
         "import os; from jobserver.journal import runs; from jobserver.progress import companion\n"
         "journal = os.open(runs.recorded()[0], os.O_RDONLY); companion.LOG_SECONDS = 0.5\n"
-        "companion.main([str(journal), 'log', 'none', ''])"
+        "companion.main([str(journal), 'log', 'none', '', ''])"
     )
     companion = project.start(sys.executable, "-c", program, stdin=subprocess.PIPE)
     line = next(line for line in companion.stdout if "0/1" in line)
     assert re.fullmatch(r"jobserver: 0/1 jobs, 1 running, 0 waiting, 0 B of [ -~]* so far\n", line)
     project.write("go", "")
     assert project.finish(build).count("jobserver:") == 0
-
-
-@pytest.mark.parametrize("blocked", [[], [int(signal.SIGTERM)]], ids=["top", "companion"])
-def test_a_survey_that_is_ended_leaves_no_copy_of_the_history(tmp_path, blocked):
-    journal = Script().finish(1).save(tmp_path)
-    (temporary := tmp_path / "temporary").mkdir()
-    program = (
-        f"import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, {blocked})\n"
-        "import os; os.nice = int; from jobserver.progress import survey\n"
-        "survey.survey = lambda *_: [print(flush=True), *map(time.sleep, [0.1] * 900)]\n"
-        "survey.main(['9999', 'none', ''])"
-    )
-    environment = os.environ | {"TMPDIR": str(temporary), "XDG_STATE_HOME": str(tmp_path)}
-    with open(journal) as stdin:
-        survey = subprocess.Popen(
-            [sys.executable, "-c", program], stdin=stdin, stdout=subprocess.PIPE, env=environment
-        )
-    with survey:
-        survey.stdout.readline()
-        assert os.listdir(temporary)
-        survey.terminate()
-        assert survey.wait(60) == 1
-    assert not os.listdir(temporary)

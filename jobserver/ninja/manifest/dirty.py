@@ -11,7 +11,8 @@ import math
 import os
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.syntax import canonical, split_paths
@@ -41,12 +42,11 @@ def needed_edges(manifest: Manifest, targets: Sequence[str]) -> list[Edge]:
 
 def dirty_edges(manifest: Manifest, needed: Sequence[Edge], began: float) -> list[Edge]:
     """Those that were out of date when ninja `began`, whether it has run them since or not."""
-    deps = read_deps(_state_file(manifest, ".ninja_deps"))
     logged = logged_times(manifest)
     through_phony: dict[str, float] = {}
     changing: set[str] = set()
 
-    @functools.cache
+    @functools.lru_cache(maxsize=8192)
     def modified(path: str) -> float | None:
         try:
             return os.stat(os.path.join(manifest.directory, path)).st_mtime
@@ -58,6 +58,7 @@ def dirty_edges(manifest: Manifest, needed: Sequence[Edge], began: float) -> lis
             return math.inf
         return max((through_phony.get(p) or modified(p) or math.inf for p in paths), default=1.0)
 
+    headers_of = read_deps(_state_file(manifest, ".ninja_deps"))
     dirty = []
     for edge in needed:
         inputs = split_paths(
@@ -73,7 +74,12 @@ def dirty_edges(manifest: Manifest, needed: Sequence[Edge], began: float) -> lis
         restats = bool(made and edge.evaluate("restat"))
         checked = max(made, logged.get(first, 0) / 10**9) if restats else made
         unlogged = first not in logged and not edge.evaluate("generator")
-        if not made or unlogged or checked >= began or newest([*inputs, *deps.of(first)]) > checked:
+        if (
+            not made
+            or unlogged
+            or checked >= began
+            or newest([*inputs, *headers_of(first)]) > checked
+        ):
             dirty.append(edge)
             if not restats:
                 changing.update(edge.outputs)
@@ -95,32 +101,37 @@ def logged_times(manifest: Manifest) -> dict[str, int]:
     return times
 
 
-class Deps:
-    """The headers that each output was made from."""
+def read_deps(path: str) -> Callable[[str], list[str]]:
+    """A function that gives the headers which an output was made from.
 
-    def __init__(self) -> None:
-        self.paths: list[str] = []
-        self.inputs: dict[str, array[int]] = {}
+    It knows as much of a .ninja_deps as is whole, since ninja is still writing it. The lists are
+    most of the file, and stay there until they are wanted.
+    """
+    paths: list[str] = []
+    lists: dict[str, int] = {}  # the offset of each output's record
 
-    def of(self, output: str) -> Iterator[str]:
-        known = len(self.paths)
-        return (self.paths[index] for index in self.inputs.get(output, ()) if index < known)
+    def headers_of(output: str) -> list[str]:
+        if output in lists:
+            with contextlib.suppress(OSError, struct.error), open(path, "rb") as file:
+                file.seek(lists[output])
+                indices = array("I", _next_record(file)[1])[3:]
+                return [paths[index] for index in indices if index < len(paths)]
+        return []
 
-
-def read_deps(path: str) -> Deps:
-    """As much of a .ninja_deps as is whole: ninja is still writing it."""
-    deps = Deps()
     with contextlib.suppress(OSError, struct.error, IndexError), open(path, "rb") as file:
-        if file.read(len(_DEPS_HEADER)) != _DEPS_HEADER:
-            return deps
-        while True:
-            (word,) = struct.unpack("=I", file.read(4))
-            size = word & ~_IS_DEPS
-            if size % 4 or size >= 1 << 19 or len(record := file.read(size)) < size:
-                break
-            if word & _IS_DEPS:  # the output's index, its time in two words, then its inputs
-                words = array("I", record)
-                deps.inputs[deps.paths[words[0]]] = words[3:]
+        is_known = file.read(len(_DEPS_HEADER)) == _DEPS_HEADER
+        while is_known:
+            offset, (is_deps, record) = file.tell(), _next_record(file)
+            if is_deps:  # the output's index, its time in two words, then its inputs
+                lists[paths[struct.unpack_from("=I", record)[0]]] = offset
             else:  # a padded path, then a checksum
-                deps.paths.append(os.fsdecode(record[:-4].rstrip(b"\0")))
-    return deps
+                paths.append(os.fsdecode(record[:-4].rstrip(b"\0")))
+    return headers_of
+
+
+def _next_record(file: BinaryIO) -> tuple[bool, bytes]:
+    (word,) = struct.unpack("=I", file.read(4))
+    size = word & ~_IS_DEPS
+    if size % 4 or size >= 1 << 19 or len(record := file.read(size)) < size:
+        raise struct.error("the record is not whole")
+    return bool(word & _IS_DEPS), record

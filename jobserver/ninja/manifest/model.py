@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable
 
 from jobserver.errors import JobserverError
@@ -65,7 +66,16 @@ class Edge:
     is written. It is taken apart only on demand: most of a large manifest is never looked at.
     """
 
-    __slots__ = ("body", "dyndep", "input_text", "output_text", "outputs", "pool", "rule", "scope")
+    __slots__ = (
+        "_lines",
+        "dyndep",
+        "input_text",
+        "output_text",
+        "outputs",
+        "pool",
+        "rule",
+        "scope",
+    )
 
     def __init__(
         self, rule: Rule, scope: Scope, output_text: str, input_text: str, body: str
@@ -74,11 +84,17 @@ class Edge:
         self.scope = scope
         self.output_text = output_text
         self.input_text = input_text
-        self.body = body  # each line of it starts with its newline
+        # CMake repeats a target's flags for each of its files, so equal lines are kept once.
+        self._lines = tuple(map(sys.intern, body.split("\n")))
         self.outputs = split_paths(output_text.replace("|", " "))  # implicit ones too
         # ninja evaluates these two as it reads the edge, and all others once it has read all.
         self.pool = ""
         self.dyndep = ""
+
+    @property
+    def body(self) -> str:
+        """Each line of it starts with its newline."""
+        return "\n".join(self._lines)
 
     @property
     def is_phony(self) -> bool:
@@ -101,8 +117,8 @@ class Edge:
         self.input_text = f"{inputs}{opening} {added} {separator}{validations}"
 
     def bindings(self) -> dict[str, str]:
-        found = BINDING.findall(self.body)
-        if "\0" in self.body:
+        found = BINDING.findall(body := self.body)
+        if "\0" in body:
             return {name: syntax.plain(value) for name, value in found}
         return dict(found)
 

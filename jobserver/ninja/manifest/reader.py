@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
 from jobserver.errors import JobserverError
 from jobserver.ninja.manifest import syntax
@@ -21,6 +22,7 @@ from jobserver.ninja.manifest.syntax import GAP, JOINT, NAME, BadSyntax
 MAX_BYTES = 1 << 30  # of all files, and again of all that their variables expand to
 MAX_FILES = 100_000
 MAX_NESTING = 64
+_PIECE_BYTES = 1 << 16
 
 _WORD_END = r"(?![a-zA-Z0-9_.-])"
 _BODY = rf"((?:\n {GAP}{NAME}{GAP}=[^\n]*|\n *#[^\n]*)*)"
@@ -60,9 +62,20 @@ class _Reader:
 
     def read_file(self, path: str, scope: Scope) -> None:
         shown = os.path.normpath(os.path.join(self.shown_directory, path))
-        identity, text = self.load(path, shown)
-        self.manifest.files.append(path)
-        self.open_files[identity] = shown
+        try:
+            identity = self.admit(path, shown)
+            self.manifest.files.append(path)
+            self.open_files[identity] = shown
+            with open(os.path.join(self.manifest.directory, path), "rb") as file:
+                lines_before = 0
+                for piece in _pieces(file):
+                    self.read_piece(scope, os.fsdecode(piece), shown, lines_before)
+                    lines_before += piece.count(b"\n")
+        except OSError as error:
+            raise BadSyntax(f"cannot read {shown}: {error.strerror}") from None
+        del self.open_files[identity]
+
+    def read_piece(self, scope: Scope, text: str, shown: str, lines_before: int) -> None:
         start = position = 0
         try:
             text = syntax.mask_file(text)
@@ -75,29 +88,24 @@ class _Reader:
                     position = self.read_declaration(scope, text, start)
         except BadSyntax as error:
             line = error.line or syntax.line_at(text, start + 1)
-            raise JobserverError(f"{shown}:{line}: {error}") from None
-        del self.open_files[identity]
+            raise JobserverError(f"{shown}:{lines_before + line}: {error}") from None
 
-    def load(self, path: str, shown: str) -> tuple[tuple[int, int], str]:
+    def admit(self, path: str, shown: str) -> tuple[int, int]:
+        """Checks that the file may be read, and returns its identity."""
         if len(self.manifest.files) >= MAX_FILES:
             raise BadSyntax(f"more than {MAX_FILES} files are included")
         if len(self.open_files) >= MAX_NESTING:
             raise BadSyntax(f"includes are nested more than {MAX_NESTING} deep")
-        path = os.path.join(self.manifest.directory, path)
-        try:
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):
-                raise BadSyntax(f"cannot read {shown}: it is not a regular file")
-            identity = (status.st_dev, status.st_ino)
-            if identity in self.open_files:
-                raise BadSyntax("include cycle: " + " -> ".join([*self.open_files.values(), shown]))
-            self.bytes_read += status.st_size
-            if self.bytes_read > MAX_BYTES:
-                raise BadSyntax(f"with {shown}, the manifest is over {MAX_BYTES >> 20} MiB")
-            with open(path, "rb") as file:
-                return identity, os.fsdecode(file.read())
-        except OSError as error:
-            raise BadSyntax(f"cannot read {shown}: {error.strerror}") from None
+        status = os.stat(os.path.join(self.manifest.directory, path))
+        if not stat.S_ISREG(status.st_mode):
+            raise BadSyntax(f"cannot read {shown}: it is not a regular file")
+        identity = (status.st_dev, status.st_ino)
+        if identity in self.open_files:
+            raise BadSyntax("include cycle: " + " -> ".join([*self.open_files.values(), shown]))
+        self.bytes_read += status.st_size
+        if self.bytes_read > MAX_BYTES:
+            raise BadSyntax(f"with {shown}, the manifest is over {MAX_BYTES >> 20} MiB")
+        return identity
 
     def read_declaration(self, scope: Scope, text: str, position: int) -> int:
         """Read any statement but a well-formed edge. Return where it ends."""
@@ -196,16 +204,16 @@ class _Reader:
             if output in producers:
                 raise BadSyntax(f"multiple rules generate {output}")
             producers[output] = edge
-        self.settle_pool_and_dyndep(edge)
+        self.settle_pool_and_dyndep(edge, body)
         self.manifest.edges.append(edge)
 
-    def settle_pool_and_dyndep(self, edge: Edge) -> None:
+    def settle_pool_and_dyndep(self, edge: Edge, body: str) -> None:
         templates, anywhere = edge.rule.templates, self.files_set_pool_or_dyndep
-        if anywhere or "pool" in templates or "pool" in edge.body:
+        if anywhere or "pool" in templates or "pool" in body:
             edge.pool = edge.evaluate("pool")
             if edge.pool not in self.manifest.pools and edge.pool not in ("", "console"):
                 raise BadSyntax(f"unknown pool name '{edge.pool}'")
-        if anywhere or "dyndep" in templates or "dyndep" in edge.body:
+        if anywhere or "dyndep" in templates or "dyndep" in body:
             edge.dyndep = edge.evaluate("dyndep", quote=str)
             if edge.dyndep and syntax.canonical(edge.dyndep) not in edge.dependencies():
                 raise BadSyntax(f"dyndep '{edge.dyndep}' is not an input")
@@ -239,6 +247,17 @@ class _Reader:
         if self.bytes_expanded > MAX_BYTES:
             raise BadSyntax(f"the variables expand to more than {MAX_BYTES >> 20} MiB")
         return value
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    """The file in runs of whole statements, so that it is never all in memory."""
+    lines = [file.read(_PIECE_BYTES) + file.readline()]
+    while line := file.readline():
+        if line[:1].isalpha() and not lines[-1].endswith((b"$\n", b"$\r\n")):
+            yield b"".join(lines)
+            lines, line = [], line + file.read(_PIECE_BYTES) + file.readline()
+        lines.append(line)
+    yield b"".join(lines)
 
 
 def _why_no_statement(line: str) -> str:

@@ -44,7 +44,7 @@ class BadSyntax(Exception):
 
 
 def mask_file(text: str) -> str:
-    """Mask a whole file. The result starts with an added newline."""
+    """Mask a file, or some whole statements of one. The result starts with an added newline."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise BadSyntax("a NUL byte; a manifest is text, and not in UTF-16", line)

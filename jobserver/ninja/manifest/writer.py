@@ -22,7 +22,6 @@ from jobserver.ninja.manifest.model import (
 )
 from jobserver.system.drafts import draft_of
 
-_EDGES_PER_WRITE = 64
 _REQUIRED_VERSION = "ninja_required_version"
 
 
@@ -66,9 +65,7 @@ class _Writer:
             if edge.scope is not self.top or self.sets_rule_variables
         }
         yield "".join(self.declarations())
-        for start in range(0, len(edges), _EDGES_PER_WRITE):
-            some = edges[start : start + _EDGES_PER_WRITE]
-            yield "".join([self.edge(edge, lost.get(edge, "")) for edge in some])
+        yield from (self.edge(edge, lost.get(edge, "")) for edge in edges)
         yield "".join(f"default {syntax.mask_path(t)}\n" for t in self.manifest.defaults)
 
     def unique_rule_names(self) -> dict[Rule, str]:

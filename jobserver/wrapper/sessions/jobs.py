@@ -81,7 +81,7 @@ class JobSession(Session):
         curves = lookup.curves_of_job(source)
         self.job = Job(
             source=source,
-            position=lookup.positions.get(source, 0),
+            position=lookup.position_of(source),
             cached="ccache " in command,
             failed_last_time=bool(source) and lookup.history.failed_last_time(source),
             remembered=curves,

@@ -11,10 +11,9 @@ from enum import Enum
 from jobserver.gate.protocol import Exit, Hello
 from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import parse_makeflags
-from jobserver.ninja import digest
 from jobserver.ninja.options import NinjaOptions
 from jobserver.ninja.request import Request
-from jobserver.scheduler import Job, Node, Order, Place, Role, State
+from jobserver.scheduler import Job, Node, Order, Place, State
 from jobserver.scheduler.pacing import look_ahead
 from jobserver.system import processes
 from jobserver.system.executables import contains
@@ -27,6 +26,7 @@ from jobserver.wrapper.sessions.jobs import BuildTool, JobSession, exit_code
 POLL_SECONDS = 0.004
 _QUIET_SECONDS = 0.008
 _LONGEST_SURVEY = 2.0
+_LONGEST_WAIT_TO_READ = 5.0  # for the helper of another ninja, or of the progress row, to end
 _MOST_SURVEYS = 8  # the first waves of jobs may only check the manifest, or generate headers
 _OLD_INTERRUPTED_STATUS = 2  # ninja before 1.13, which also exits 1 for any failure
 _MOST_STARVED_STARTS = 3
@@ -72,7 +72,6 @@ class NinjaSession(BuildTool):
         self._survey_began = self._last_arrival = 0.0
         self._steps_run: list[str] = []  # the commands that came before its first compiles
         self._reordering: Reordering | None = None
-        self._places: dict[str, Place] = {}
         self._just_ended: dict[Job, tuple[int, float]] = {}  # with the pid and the time
         self._failures, self._failed_code = 0, 1
         self._unreported: list[int] = []  # jobs that ended, whose output it may still be reading
@@ -135,7 +134,8 @@ class NinjaSession(BuildTool):
     # Its jobs
 
     def place_of(self, job: JobSession) -> Place:
-        return self._places.get(digest(job.command)) or super().place_of(job)
+        place = self._reordering.place_of(job.command) if self._reordering else None
+        return place or super().place_of(job)
 
     def job_arrived(self, job: JobSession) -> None:
         if self.connection.is_abandoned:
@@ -175,7 +175,7 @@ class NinjaSession(BuildTool):
             return
         if self._surveys_left:
             self._steps_run.append(job.command)
-        if self._places and job.status == 0:
+        if self._reordering and self._reordering.places and job.status == 0:
             self._keep_place_of(job)
         self._unreported = [*filter(processes.exists, self._unreported), job.pid]
         has_failed = job.status != 0 and not job.connection.is_abandoned
@@ -265,7 +265,10 @@ class NinjaSession(BuildTool):
             # In a narrow -j, a compile that we move up would hide those whose turn comes first.
             is_wide = self.width >= look_ahead(self.services.capacity.cap) / 2
             may_restart = is_wide and (full or has_static_pools(self._folder))
-            if self._read_manifest(may_restart and not self._failures):
+            is_busy = not self._read_manifest(may_restart and not self._failures)
+            if is_busy and may_restart and now - self._survey_began < _LONGEST_WAIT_TO_READ:
+                return True
+            if self._reordering:
                 self._stage = Stage.REORDERING
                 return False
         self._release()
@@ -282,13 +285,18 @@ class NinjaSession(BuildTool):
         self.services.scheduler.release([job.job for job in jobs if job.node.state is State.HELD])
 
     def _read_manifest(self, may_restart: bool) -> bool:
-        """Only the manifest shows a step that is not ready yet, so until then no job moves."""
+        """Only the manifest shows a step that is not ready yet, so until then no job moves.
+
+        False if it is worth trying again, since another helper has the turn.
+        """
         services = self.services
         has_choice = may_restart or len(self._jobs) > services.capacity.cap
         if has_choice and self._options.may_reorder and not self._as_typed:
-            with contextlib.suppress(OSError):
+            try:
                 self._begin_reordering(may_restart)
-        return self._reordering is not None
+            except OSError as error:
+                return not isinstance(error, BlockingIOError)
+        return True
 
     def _begin_reordering(self, may_restart: bool) -> None:
         services = self.services
@@ -316,23 +324,21 @@ class NinjaSession(BuildTool):
             services.server.watch(self._reordering.fd, self._read_reordering, owner=self.connection)
             return
         services.tree.helpers.discard(self._reordering.pid)
-        self._places = self._reordering.places
         for job in self._jobs:
             services.scheduler.place(job.job, self.place_of(job))
-        if (sources := self._reordering.sources) and not services.log.interrupted:
-            services.lookup.positions.update((key, at) for at, key in enumerate(sources, start=1))
+        if self._reordering.positions and not services.log.interrupted:
+            services.lookup.positions.appendleft(self._reordering.positions)
             # None of its jobs has run, and SIGKILL spares them ninja's clean-up of their outputs.
             self._stage = Stage.RELAUNCHING
             self.connection.send("signal", signal.SIGKILL.value)
         elif self._stage is Stage.REORDERING:
             self._release()
 
-    def _relaunch(self, derived: str) -> None:
+    def _relaunch(self, reordering: Reordering) -> None:
         self._jobs.clear()
         self._release()
         # A compile that we moved up to a step comes first, and must not pass for the next in turn.
-        places = self._places.values()
-        self._surveys_left = int(any(p.stretch and p.role is Role.COMPILE for p in places))
+        self._surveys_left = int(reordering.has_compile_after_step())
         # A new id, so that a late job of the first run is not taken for one of the second.
         tree, log = self.services.tree, self.services.log
         tree.forget(self)
@@ -341,7 +347,7 @@ class NinjaSession(BuildTool):
         self.services.scheduler.turns.has_reordered = True
         log.record("ninja", id=self.id, folder=self._folder, width=self.width, derived=True)
         self.connection.send("again")
-        arguments = self._options.for_derived(derived).arguments(int(self.width))
+        arguments = self._options.for_derived(reordering.derived).arguments(int(self.width))
         self._launch(arguments, "cd", self._folder)
 
     # Ending
@@ -368,7 +374,7 @@ class NinjaSession(BuildTool):
         self._interrupt_waiting_jobs()
         by_itself = not ending.interrupted_by
         if self._stage is Stage.RELAUNCHING and self._reordering and by_itself:
-            self._relaunch(self._reordering.derived)
+            self._relaunch(self._reordering)
         elif ending.interrupted_by and not ending.status:
             # ninja 1.13.0 and 1.13.1 exit 0 when interrupted.
             self.connection.send("exit", (128 + ending.interrupted_by) << 8)

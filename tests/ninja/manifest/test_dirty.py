@@ -73,9 +73,9 @@ def test_a_damaged_deps_log_gives_what_is_whole(tmp_path):
     subprocess.run([versioned("ninja-system")], cwd=tmp_path, check=True, capture_output=True)
     log, rng = tmp_path / "logs/.ninja_deps", random.Random(0)
     whole = log.read_bytes()
-    assert list(read_deps(str(log)).of("a")) == ["h"]
+    assert read_deps(str(log))("a") == ["h"]
     for at in range(len(whole)):
         log.write_bytes(whole[:at])
-        assert list(read_deps(str(log)).of("a")) == []
+        assert read_deps(str(log))("a") == []
         log.write_bytes(whole[:at] + rng.randbytes(1) + whole[at + 1 :])
-        assert len(list(read_deps(str(log)).of("a"))) <= 1
+        assert len(read_deps(str(log))("a")) <= 1

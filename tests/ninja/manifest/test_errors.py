@@ -40,8 +40,20 @@ def refusal(folder, text):
         ("a = xx\n" + "a = $a$a$a$a\n" * 40, "14: a value expands to more than 64 MiB"),
     ],
 )
-def test_file_line_and_cause(tmp_path, text, message):
+@pytest.mark.parametrize("piece_bytes", [1, 1 << 16])
+def test_file_line_and_cause(tmp_path, monkeypatch, text, message, piece_bytes):
+    monkeypatch.setattr(reader, "_PIECE_BYTES", piece_bytes)
     assert refusal(tmp_path, text).startswith(f"build.ninja:{message}")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_is_never_cut_inside_a_statement(tmp_path, monkeypatch, newline):
+    text = "rule r\n  command = $a $in\nbuild o: r $\ni\n# c\n  a = x$\ny$$\nbuild p: r\n"
+    (tmp_path / "build.ninja").write_text(text, newline=newline)
+    for size in range(len(text)):
+        monkeypatch.setattr(reader, "_PIECE_BYTES", size)
+        edges = read_manifest("build.ninja", str(tmp_path)).edges
+        assert [edge.command() for edge in edges] == ["xy$ i", " "]
 
 
 def test_an_include_cycle_is_refused_under_any_name(tmp_path):

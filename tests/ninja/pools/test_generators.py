@@ -10,6 +10,7 @@ from jobserver.cli import main
 from jobserver.costs.keys import project_and_key
 from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.request import Request
+from jobserver.ninja.table import Table
 from jobserver.system.subprocesses import module_command
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import need, versioned
@@ -60,8 +61,9 @@ def test_same_commands_nothing_rebuilt_and_regeneration(
         json.dumps(Request("build.ninja", reordered, ""))
     )
     reorder = module_command("jobserver.ninja.reorder", str(request))
-    found = json.loads(subprocess.check_output(reorder))["keys"]
-    assert found == [project_and_key(str(source / name))[1] for name in ("a b.c", "main.c")]
+    found = Table(1, bytes.fromhex(json.loads(subprocess.check_output(reorder))["positions"]))
+    keys = [project_and_key(str(source / name))[1] for name in ("a b.c", "main.c")]
+    assert [*map(found.get, keys)] == list(found) == [(1,), (2,)]
 
     manifests = ["build.ninja", "pooled.ninja", reordered]
     for builder in manifests:
