@@ -59,7 +59,7 @@ REGROWTH = {"cicc": 0.35}
 # each time it gets that much older.
 FURTHER_ALONG = 1.1
 # Bounds on what is kept, so that neither memory nor a decision's cost grows with the build.
-MOST_FAMILIES, MOST_EXAMPLES, MOST_GIANTS = 8192, 24, 8
+MOST_FAMILIES, MOST_EXAMPLES, MOST_GIANTS = 2048, 24, 8
 # The job of a waiting phase gets a new forecast once this many times as many phases have finished.
 MORE_EXAMPLES = 1.2
 # This many waiting jobs get a new forecast this often, so that a decision's cost is bounded.
