@@ -44,6 +44,11 @@ class Cost(NamedTuple):
     byte_seconds: float  # the area under its memory curves
     peak_bytes: float  # of its largest phase
 
+    def stretched(self, factor: float) -> "Cost":
+        """The same job, taking `factor` times as long."""
+        seconds, span, byte_seconds, peak = self
+        return Cost(seconds * factor, span * factor, byte_seconds * factor, peak)
+
 
 class FileCost(NamedTuple):
     """The sum of one file's records."""

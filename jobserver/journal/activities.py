@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from jobserver.costs.records import area_under
 from jobserver.journal.events import Ended, PhaseArrived
 
 WAITING, RUNNING, PAUSED, ENDED = "waiting", "running", "paused", "ended"
@@ -78,7 +77,7 @@ class Job(Activity):
         self.runs_sub_build = False
         self.only_scanned = not (announced and source)  # no phase did more than preprocess
         self.live_phases = self.computing_phases = 0
-        self.phase_seconds = self.area = 0.0  # of its phases that have ended
+        self.phase_seconds = 0.0  # of its phases that have ended
         self.phases: list[Phase] = []  # only a Recording keeps them
 
     @property
@@ -137,7 +136,6 @@ class Phase(Activity):
         self.source = about.source
         self.job = job
         self.size = self.peak = 0.0  # bytes
-        self.area = 0.0  # byte-seconds in this try
         self.restarts = 0
         self.too_large = False
         self.is_nested = False  # another local phase runs it, as rustc runs ld
@@ -154,7 +152,6 @@ class Phase(Activity):
         if end.curve:
             self.times, self.sizes = zip(*end.curve, strict=True)
             self.peak = max(self.peak, *self.sizes)
-        self.area = area_under(self.times, self.sizes)
         if end.starved_seconds is not None:
             # Threads wait side by side, so their sum can exceed the time that was lost.
             not_computing = max(0.0, self.ran - (end.cpu_seconds or 0.0))

@@ -51,7 +51,6 @@ class Tally:
         self.failure: Job | None = None  # the last failed job, unless the build went on after it
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
-        self._read_at = 0.0
         self._probing_ninjas: set[str] = set()
         # Jobs that were not announced, and may yet have another phase.
         self._between_phases: OrderedDict[str, Job] = OrderedDict()
@@ -140,11 +139,7 @@ class Tally:
         self.peak = max(self.peak, self.used)
         for name, size in reading.phases.items():
             if phase := self.phases.get(name):
-                if phase.state == RUNNING:
-                    elapsed = self.now - max(self._read_at, phase.since)
-                    phase.area += elapsed * (phase.size + size) / 2
                 phase.size, phase.peak = size, max(phase.peak, size)
-        self._read_at = self.now
 
     def _add_sub_build(self, event: events.NinjaStarted | events.ClientStarted) -> None:
         if isinstance(event, events.NinjaStarted) and is_probe(None, event.folder):
@@ -204,7 +199,7 @@ class Tally:
         self.redone_seconds += phase.ran
         phase.spans = [(LOST if s == RUNNING else s, start, end) for s, start, end in phase.spans]
         phase.restarts += 1
-        phase.ran = phase.size = phase.area = 0.0
+        phase.ran = phase.size = 0.0
 
     def _end(self, event: events.Ended) -> None:
         if phase := self.phases.pop(event.id, None):
@@ -224,7 +219,6 @@ class Tally:
         if not job.is_probe:
             self._note_peak(phase.name, phase.peak)
         job.phase_seconds += 0.0 if phase.is_nested else phase.ran
-        job.area += phase.area
         job.live_phases -= 1
         job.interrupted |= phase.interrupted
         self._busy += job.is_busy_itself

@@ -5,7 +5,8 @@ import math
 import struct
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.records import Cost
@@ -35,22 +36,21 @@ class Backlog:
         self.size: int = size
         self.overview = Overview(*overview)
         columns = memoryview(packed)[_HEADER.size :]
-        keys, longest_first, *costs = (
+        keys, order, *costs = (
             columns[4 * size * at : 4 * size * (at + 1)] for at in range(2 + len(Cost._fields))
         )
-        self._keys, self._longest_first = keys.cast("I"), longest_first.cast("I")
+        self._keys, self._order = keys.cast("I"), order.cast("I")
         self._costs = [column.cast("f") for column in costs]
         self._taken = array("I", bytes(4 * size))  # how many of a key are done, at its first index
-        self._longest = 0
         self.seconds: float = sum(self._costs[0])
-        self.area: float = sum(self._costs[2])
 
     @staticmethod
-    def pack(jobs: Iterable[tuple[str, Cost]], overview: Overview) -> bytes:
-        rows = sorted((_key(source), cost) for source, cost in jobs)
-        longest_first = sorted(range(len(rows)), key=lambda index: -rows[index][1].span)
-        columns = [array("I", (key for key, _ in rows)), array("I", longest_first)]
-        costs = [array("f", (cost[at] for _, cost in rows)) for at in range(len(Cost._fields))]
+    def pack(jobs: Sequence[tuple[str, Cost]], overview: Overview) -> bytes:
+        """The jobs are in the order in which they should start."""
+        rows = sorted((_key(source), place, cost) for place, (source, cost) in enumerate(jobs))
+        order = sorted(range(len(rows)), key=lambda index: rows[index][1])
+        columns = [array("I", (key for key, _, _ in rows)), array("I", order)]
+        costs = [array("f", (cost[at] for _, _, cost in rows)) for at in range(len(Cost._fields))]
         return _HEADER.pack(len(rows), *overview) + b"".join([*columns, *costs])
 
     def cost(self, source: str) -> Cost | None:
@@ -64,28 +64,19 @@ class Backlog:
         if cost := self.cost(source):
             self._taken[bisect.bisect_left(self._keys, _key(source))] += 1
             self.seconds -= cost.seconds
-            self.area -= cost.byte_seconds
         return cost
 
-    def remaining(self) -> Iterator[Cost]:
-        return (self._cost_at(index) for index in range(self.size) if not self._is_taken(index))
-
-    def longest_span(self, begun: Iterable[str]) -> float:
-        """Of the jobs that are neither taken nor among these."""
-        while self._longest < self.size and self._is_taken(self._longest_first[self._longest]):
-            self._longest += 1
-        skipped = set(map(_key, begun))
-        for index in self._longest_first[self._longest :]:
-            if self._keys[index] not in skipped and not self._is_taken(index):
-                return self._cost_at(index).span
-        return 0.0
+    def remaining(self, begun: Iterable[str] = ()) -> Iterator[Cost]:
+        """In order of start, without one job for each of the `begun` sources."""
+        skipped = Counter(map(_key, begun))
+        for index in self._order:
+            key = self._keys[index]
+            first = bisect.bisect_left(self._keys, key)
+            if index - first >= self._taken[first] + skipped[key]:
+                yield self._cost_at(index)
 
     def _cost_at(self, index: int) -> Cost:
         return Cost(*(column[index] for column in self._costs))
-
-    def _is_taken(self, index: int) -> bool:
-        first = bisect.bisect_left(self._keys, self._keys[index])
-        return bool(index - first < self._taken[first])
 
 
 def _key(source: str) -> int:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from jobserver.costs.curve import Curve
-from jobserver.costs.records import Cost
 from jobserver.journal.recording import Recording
 from jobserver.progress.forecast import Estimate, Forecast
 from jobserver.units import format_duration
@@ -54,23 +52,10 @@ def _reason(recording: Recording, forecast: Forecast, left: float) -> str:
 
     ahead = None
     if left and (backlog := forecast.backlog):
-        jobs = [_lanes_of(cost, forecast.pace) for cost in backlog.remaining()]
+        jobs = forecast.to_plan(backlog, backlog.remaining())
         width = backlog.overview.width
         most = max(1, round(width)) if width < _NARROW * forecast.cpus else 0
         ahead = Ahead(jobs, backlog.overview.serial_seconds, most)
     found = notable(bottlenecks_of(WhatIf(recording, ahead, left)))
     causes = "; and by ".join(cause.text for cause in found)
     return causes and f" {'It is' if left else 'So far it is'} held back by {causes}."
-
-
-def _lanes_of(cost: Cost, pace: float) -> list[Curve]:
-    """Curves that run side by side, with this cost's time, peak and byte-seconds."""
-    if not (cost.seconds and cost.span):
-        return [Curve.flat(0.0, 0.0)]
-    peak = cost.peak_bytes
-    lanes = max(1, round(cost.seconds / cost.span))
-    seconds, mean = cost.seconds * pace / lanes, min(peak, cost.byte_seconds / cost.seconds)
-    if 2 * mean >= peak:  # it climbs until it ends
-        return [Curve((0.0, seconds), (2 * mean - peak, peak))] * lanes
-    width = seconds * 2 * mean / peak  # it has one short peak
-    return [Curve((0.0, width / 2, width, seconds), (0.0, peak, 0.0, 0.0))] * lanes

@@ -1,5 +1,8 @@
-"""The time that a build has left: its backlog over the CPUs or the memory, or its longest job."""
+"""The time that a build has left, from a plan of the jobs that it has yet to finish."""
 
+import itertools
+import time
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jobserver.costs.records import Cost
@@ -7,11 +10,11 @@ from jobserver.journal.activities import WAITING, Job
 from jobserver.journal.events import Event
 from jobserver.journal.tally import Tally
 from jobserver.progress.backlog import Backlog
+from jobserver.report.bundles import bundled_costs, bundles_for
+from jobserver.report.planner import Planner
+from jobserver.report.work import work_costing
 
-# The share of the CPUs, or of the budget, that a build uses when that is what limits it.
-_CPU_PACKING = 0.95
-_MEMORY_PACKING = 0.85
-_TAIL = 0.25  # of the longest job left: the last ones run on an emptying machine
+_PLAN_LIFE = 300  # times the CPU time that a plan took: until then we only count down
 _MOSTLY_KNOWN = 0.9  # of the files to come, and of their time
 _SETTLE_SECONDS = 1.0  # without a phase, after which a make's job is taken to have ended
 _OUTLIER = 4  # a file that took this many times its history has changed, not the machine
@@ -40,6 +43,7 @@ class Forecast(Tally):
         self._since_survey: list[Job] | None = None
         self._done_before = self._done_at_survey = 0
         self._expected = self._spent = self._prior = 0.0
+        self._planned_end = self._plan_expires = 0.0  # in the build's time
 
     @property
     def pace(self) -> float:
@@ -72,7 +76,7 @@ class Forecast(Tally):
         if backlog:
             self.backlog, self._done_before = backlog, self._done_at_survey
             self.unlisted = self.taken = 0
-            self._expected = self._spent = 0.0
+            self._expected = self._spent = self._plan_expires = 0.0
             self._prior = backlog.seconds * _TRUST
             for job in meanwhile:
                 self._take(job)
@@ -98,36 +102,43 @@ class Forecast(Tally):
             return Estimate()
         if backlog.seconds <= 0:
             return Estimate(total)
-        left = self._work_left(backlog)
-        scripts = backlog.overview.script_seconds * max(0, total - self.done)
-        by_cpus = (left.seconds + scripts) / (self.cpus * _CPU_PACKING)
-        by_memory = left.byte_seconds / max(self.budget * _MEMORY_PACKING, self.peak / 2, 1.0)
-        by_order = max(left.span, (left.seconds + scripts) / backlog.overview.width)
-        seconds = max(max(by_cpus, by_memory) + left.span * _TAIL, by_order) * self.pace
-        return Estimate(
-            total, seconds + backlog.overview.serial_seconds, _is_guess(backlog), is_floor
-        )
+        if self.now >= self._plan_expires:
+            before = time.process_time()
+            self._planned_end = self.now + self._plan(backlog)
+            self._plan_expires = self.now + (time.process_time() - before) * _PLAN_LIFE
+        seconds = max(0.0, self._planned_end - self.now) + backlog.overview.serial_seconds
+        return Estimate(total, seconds, _is_guess(backlog), is_floor)
 
-    def _work_left(self, backlog: Backlog) -> Cost:
-        begun = {*self._settling, *(job for job in self.jobs.values() if job.state != WAITING)}
+    def to_plan(self, backlog: Backlog, costs: Iterable[Cost]) -> list[Cost]:
+        """These jobs with their scripts, at the pace so far, and few enough to plan quickly."""
+        script, pace = backlog.overview.script_seconds, self.pace
+        whole = (Cost(c.seconds + script, c.span + script, *c[2:]) for c in costs)
+        grain = (backlog.seconds + script * backlog.size) / bundles_for(self.cpus)
+        return [cost.stretched(pace) for cost in bundled_costs(whole, grain)]
+
+    def _plan(self, backlog: Backlog) -> float:
+        """The seconds until the last job ends."""
+        running = (job for job in self.jobs.values() if job.state != WAITING)
+        begun = list(dict.fromkeys([*self._settling, *running]))
+        waiting = backlog.remaining(job.source for job in begun)
+        costs = self.to_plan(backlog, itertools.chain(self._rest_of(begun, backlog), waiting))
+        budget = max([self.budget, *(cost.peak_bytes * 1.001 for cost in costs)])
+        planned = Planner(list(map(work_costing, costs))).seconds(self.cpus, budget)
+        # The plan knows no dependencies. An earlier run tells how many CPUs they let it use.
+        return max(planned, sum(cost.seconds for cost in costs) / backlog.overview.width)
+
+    def _rest_of(self, begun: list[Job], backlog: Backlog) -> Iterator[Cost]:
+        """What each of these jobs has left to do."""
         spent = {job: job.phase_seconds for job in begun}
-        areas = {job: job.area for job in begun}
         for job in begun:
             if job.announced and not (job.phase_seconds or job.live_phases):
                 spent[job] = job.age(self.now)
         for phase in self.phases.values():
-            if phase.job in begun and phase.job:
+            if phase.job and phase.job in spent:
                 spent[phase.job] += phase.age(self.now)
-                areas[phase.job] += phase.area
-        seconds, area = backlog.seconds, backlog.area
-        span = backlog.longest_span(job.source for job in begun)
         for job in begun:
-            if (cost := backlog.cost(job.source)) and cost.seconds:
-                share = min(1.0, spent[job] / cost.seconds)
-                seconds -= cost.seconds * share
-                area -= min(cost.byte_seconds, areas[job])
-                span = max(span, cost.span * (1 - share))
-        return Cost(max(0.0, seconds), span, max(0.0, area), 0.0)
+            if (cost := backlog.cost(job.source)) and spent[job] < cost.seconds * self.pace:
+                yield cost.stretched(1 - spent[job] / (cost.seconds * self.pace))
 
 
 def _is_guess(backlog: Backlog) -> bool:

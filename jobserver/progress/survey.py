@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from jobserver.costs.alike import Guesser, typical_cost
 from jobserver.costs.history import History
-from jobserver.costs.records import Cost
+from jobserver.costs.records import Cost, area_under
 from jobserver.errors import JobserverError
 from jobserver.journal import runs
 from jobserver.journal.activities import Job
@@ -61,6 +61,8 @@ def survey(run: Recording, history: History, journals: Iterable[str], everything
     guesser = Guesser({source: cost for source, cost in known.items() if source})
     guesses = {source: guesser.guess(source) for source in ahead.keys() - {"", *known}}
     jobs = [(s, known.get(s) or guesses.get(s) or _FREE) for s in ahead.elements()]
+    if listed:  # we start a ninja's longest jobs first
+        jobs.sort(key=lambda job: -job[1].span)
     return Backlog.pack(jobs, overview._replace(known_share=_known_share(jobs, known)))
 
 
@@ -102,7 +104,8 @@ def _measured(jobs: Sequence[Job]) -> dict[str, Cost]:
     for job in jobs:
         span = 0.0 if job.runs_sub_build else job.ran
         seconds = job.phase_seconds or span
-        cost = Cost(seconds, min(seconds, span), job.area, job.peak)
+        area = sum(area_under(phase.times, phase.sizes) for phase in job.phases)
+        cost = Cost(seconds, min(seconds, span), area, job.peak)
         if job.compiled:
             costs[job.compiled] = cost
         else:

@@ -2,11 +2,10 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 from jobserver.costs.curve import Curve
-from jobserver.costs.records import area_under
+from jobserver.costs.records import Cost, area_under
 from jobserver.report.work import Step, Work
 
 _MOST_STEPS = 1500  # a smaller build is left as it is
@@ -36,8 +35,24 @@ def bundled(works: Sequence[Work], count: int) -> list[Work]:
         first = works[start]
         stages = [[[_joined(steps[start:end])]]] if end - start > 1 else first.stages
         after = bisect.bisect_right(starts, first.after) - 1
-        bundles.append(replace(first, stages=stages, after=after))
+        bundles.append(first._replace(stages=stages, after=after))
     return bundles
+
+
+def bundled_costs(costs: Iterable[Cost], grain: float) -> Iterator[Cost]:
+    """The same for jobs to come: short ones are joined into runs of about `grain` seconds."""
+    seconds = byte_seconds = peak = 0.0
+    for cost in costs:
+        if cost.seconds > grain:
+            yield cost
+            continue
+        seconds, byte_seconds = seconds + cost.seconds, byte_seconds + cost.byte_seconds
+        peak = max(peak, cost.peak_bytes)
+        if seconds > grain:
+            yield Cost(seconds, seconds, byte_seconds, peak)
+            seconds = byte_seconds = peak = 0.0
+    if seconds:
+        yield Cost(seconds, seconds, byte_seconds, peak)
 
 
 def _joined(jobs: Sequence[Sequence[Step]]) -> Step:

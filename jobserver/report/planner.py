@@ -1,8 +1,9 @@
 """How long a list of jobs takes on a given machine.
 
-It plans as the scheduler does when it has a history: a step starts when a CPU is free and its
-memory curve fits, and light jobs pass heavy ones that wait. The scheduler's own simulation takes
-seconds for each machine, too long for the end of a build. A test keeps the two in agreement.
+The what-if and the time left both ask here. It plans as the scheduler does when it has a history:
+a step starts when a CPU is free and its memory curve fits, and light jobs pass heavy ones that
+wait. Running the scheduler itself would take seconds for each machine, so a test keeps the two in
+agreement.
 """
 
 import functools

@@ -1,13 +1,13 @@
 """A build's jobs, described so that they can be planned on another machine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
+from jobserver.costs.records import Cost
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One phase of a job, with the curve that it really follows."""
 
     tool: str
@@ -16,8 +16,7 @@ class Step:
     restartable: bool = True
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """One job: stages in turn, each with lanes side by side, each with steps in turn."""
 
     source: str
@@ -28,3 +27,16 @@ class Work:
 
     def steps(self) -> list[Step]:
         return [step for stage in self.stages for lane in stage for step in lane]
+
+
+def work_costing(cost: Cost, after: int = 0) -> Work:
+    """A job that has yet to run, with curves made up to give this time, peak and byte-seconds."""
+    lanes = max(1, round(cost.seconds / (cost.span or cost.seconds)))
+    seconds, peak = cost.seconds / lanes, cost.peak_bytes
+    mean = min(peak, cost.byte_seconds / cost.seconds)
+    if 2 * mean >= peak:  # it climbs until it ends
+        curve = Curve((0.0, seconds), (2 * mean - peak, peak))
+    else:  # it has one short peak
+        width = seconds * 2 * mean / peak
+        curve = Curve((0.0, width / 2, width, seconds), (0.0, peak, 0.0, 0.0))
+    return Work("", [[[Step("", curve)]] * lanes], lanes, after=after)

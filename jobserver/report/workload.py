@@ -14,9 +14,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
+from jobserver.costs.records import Cost
 from jobserver.journal.activities import ENDED, REMOTE, Job, Phase, covered
 from jobserver.journal.recording import Recording
-from jobserver.report.work import Step, Work
+from jobserver.report.work import Step, Work, work_costing
 from jobserver.toolchains.table import LINKERS
 
 _SHORTEST = 1e-3
@@ -44,7 +45,7 @@ class Workload(NamedTuple):
 class Ahead(NamedTuple):
     """The rest of a running build."""
 
-    jobs: Sequence[Sequence[Curve]]  # each unfinished job's curves, which run side by side
+    jobs: Sequence[Cost]  # those that have not ended, with their scripts
     serial_seconds: float
     most_at_once: int  # jobs, if the build itself limits them; otherwise 0
 
@@ -79,7 +80,7 @@ def workload_of(recording: Recording, ahead: Ahead | None = None) -> Workload:
     ]
     reorderable = [index for index, job in enumerate(jobs) if job.ninja]
     if ahead:
-        works += _works_ahead(ahead, works, per_job, quiet)
+        works += _works_ahead(ahead, works, quiet)
         reorderable += range(len(jobs), len(works)) if has_ninja else ()
     serial_ahead = ahead.serial_seconds if ahead else 0.0
     return Workload(
@@ -110,16 +111,12 @@ def _dependencies(
         yield after
 
 
-def _works_ahead(ahead: Ahead, done: Sequence[Work], lead: float, quiet: float) -> list[Work]:
+def _works_ahead(ahead: Ahead, done: Sequence[Work], quiet: float) -> list[Work]:
     works, after = [], done[-1].after if done else 0
-    for index, curves in enumerate(ahead.jobs, start=len(done)):
+    for index, cost in enumerate(ahead.jobs, start=len(done)):
         if ahead.most_at_once:
             after = max(after, index + 1 - ahead.most_at_once)
-        lanes = []
-        for curve in curves:
-            times = [0.0, *(max(lead + time * quiet, _SHORTEST) for time in curve.times[1:])]
-            lanes.append([Step("", Curve(times, curve.sizes))])
-        works.append(Work("", [lanes], len(lanes), after=after))
+        works.append(work_costing(cost.stretched(quiet), after))
     return works
 
 

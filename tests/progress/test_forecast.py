@@ -68,6 +68,24 @@ def test_a_slower_machine_is_noticed(tmp_path):
     assert forecast.now + forecast.estimate().seconds_left == pytest.approx(whole, rel=0.15)
 
 
+def test_the_time_left_is_the_plans_where_memory_fits_only_whole_jobs(tmp_path):
+    """8 GiB holds 1.9 of these, but only one can run."""
+    this, earlier = (build(size=4.2 * GIB, at_once=1) for _ in range(2))
+    forecast, whole, _ = forecast_at(0.25, this, [earlier], tmp_path)
+    assert forecast.now + forecast.estimate().seconds_left == pytest.approx(whole, rel=0.02)
+
+
+@pytest.mark.parametrize("byte_seconds", [0, GIB / 4, 2 * GIB])
+def test_a_large_backlog_is_planned_as_a_few_jobs_with_all_its_time(byte_seconds):
+    jobs = [(f"f{index}.c", Cost(2, 2, byte_seconds, GIB)) for index in range(20_000)]
+    forecast = Script(cpus=8, memory=GIB * 1.5).tally(Forecast)
+    forecast.end_survey(backlog := Backlog(Backlog.pack(jobs, Overview())))
+    costs = forecast.to_plan(backlog, backlog.remaining())
+    assert len(costs) <= 600 and sum(cost.seconds for cost in costs) == 40_000
+    shortest = max(40_000 / 8, 20_000 * byte_seconds / (1.5 * GIB))
+    assert shortest <= forecast.estimate().seconds_left <= 1.6 * shortest
+
+
 def test_a_few_changed_files_are_not_taken_for_the_full_build(tmp_path):
     few = Script(cpus=8)
     for index in range(10, 120, 15):
@@ -158,7 +176,9 @@ def test_a_backlog_hands_out_each_job_once():
     backlog = Backlog(Backlog.pack(jobs, Overview()))
     left = [cost for _, cost in jobs]
     for source, _ in rng.sample(jobs, len(jobs)):
-        assert backlog.longest_span([]) == max(cost.span for cost in left)
+        assert list(backlog.remaining()) == left
+        others = [cost for cost in left if cost != backlog.cost(source)]
+        assert list(backlog.remaining(begun=[source])) == others
         left.remove(backlog.take(source))
         assert backlog.seconds == sum(cost.seconds for cost in left)
     assert backlog.take("a.c") is None
