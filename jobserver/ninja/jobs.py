@@ -3,7 +3,7 @@
 import os
 import re
 
-from jobserver.costs.alike import Guesser
+from jobserver.costs.alike import guesser
 from jobserver.costs.classes import ATTENTION, CUDA, LINK, JobClass, class_of_source
 from jobserver.costs.history import History
 from jobserver.costs.records import Cost
@@ -117,17 +117,17 @@ class _Finder:
 
 def estimate_costs(jobs: list[Job], history: History) -> None:
     """Give each job its recorded cost, or else that of recorded files which are like it."""
-    known: dict[str, Cost] = {}
+    known: dict[JobClass, dict[str, Cost]] = {job.kind: {} for job in jobs}
     unknown = []
     for job in jobs:
         if found := history.cost_of(history.key_of(job.path)):
             cost = found.as_job(job.threads)
             job.set_cost(cost, FROM_SHIPPED_COSTS if found.shipped else FROM_HISTORY)
             if job.kind is not LINK:  # one link says nothing about the next
-                known[job.path] = cost
+                known[job.kind][job.path] = cost
         else:
             unknown.append(job)
-    guesser = Guesser(known, _FEWEST_ALIKE, {job.path: job.kind for job in jobs}.get)
+    guessers = {kind: guesser(costs, _FEWEST_ALIKE) for kind, costs in known.items()}
     for job in unknown:
-        if guess := guesser.from_its_class(job.path):
+        if guess := guessers[job.kind](job.path):
             job.set_cost(guess, "history of their class")

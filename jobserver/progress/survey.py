@@ -10,7 +10,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from jobserver.costs.alike import Guesser, typical_cost
+from jobserver.costs.alike import guesser, typical_cost
+from jobserver.costs.classes import CXX, LINK, class_of_source
 from jobserver.costs.history import History
 from jobserver.costs.records import Cost, area_under
 from jobserver.errors import JobserverError
@@ -58,12 +59,24 @@ def survey(run: Recording, history: History, journals: Iterable[str], everything
     for source in ahead.keys() - {"", *new}:
         if cost := history.cost_of(source):
             known[source] = cost.as_job()
-    guesser = Guesser({source: cost for source, cost in known.items() if source})
-    guesses = {source: guesser.guess(source) for source in ahead.keys() - {"", *known}}
+    guesses = guessed_costs(ahead.keys() - {"", *known}, known)
     jobs = [(s, known.get(s) or guesses.get(s) or _FREE) for s in ahead.elements()]
     if listed:  # we start a ninja's longest jobs first
         jobs.sort(key=lambda job: -job[1].span)
     return Backlog.pack(jobs, overview._replace(known_share=_known_share(jobs, known)))
+
+
+def guessed_costs(sources: Iterable[str], known: dict[str, Cost]) -> dict[str, Cost]:
+    """Times are compared as multiples of each file's default time.
+
+    Light files finish first, and taken as they are they would make hours look like minutes.
+    """
+
+    def default(source: str) -> float:
+        return (class_of_source(source) or CXX).seconds
+
+    guess = guesser({s: cost.stretched(1 / default(s)) for s, cost in known.items() if s})
+    return {s: cost.stretched(default(s)) for s in sources if (cost := guess(s))}
 
 
 def _known_share(jobs: Sequence[tuple[str, Cost]], known: dict[str, Cost]) -> float:
@@ -80,7 +93,6 @@ def _ninja_jobs(
     ninja: NinjaStarted, history: History, began: float, everything: bool
 ) -> tuple[Counter[str], set[str]]:
     """The sources of the jobs that it runs, "" for those with none, and all its sources."""
-    from jobserver.costs.classes import LINK
     from jobserver.ninja.jobs import find_jobs
     from jobserver.ninja.manifest.dirty import dirty_edges, needed_edges
     from jobserver.ninja.manifest.reader import read_manifest

@@ -2,10 +2,11 @@
 
 import contextlib
 
-from jobserver.costs.alike import Guesser
+from jobserver.costs.alike import guesser
 from jobserver.costs.curve import Curve
 from jobserver.costs.history import History
 from jobserver.costs.records import Cost, Record, Variant
+from jobserver.progress.survey import guessed_costs
 
 
 def test_a_compile_counts_each_tool_once_for_each_architecture(tmp_path):
@@ -27,12 +28,10 @@ def test_a_guess_comes_from_the_closest_family_that_is_large_enough():
     seconds = {"k/fwd_a.cu": 2, "k/fwd_b.cu": 4, "k/bwd_a.cu": 30, "other/x.cu": 4}
     known = {source: Cost(n, n, n, n) for source, n in seconds.items()}
     asked = ("k/fwd_c.cu", "k/bwd_b.cu", "k/new.cu", "far/new.hip")
-    assert [Guesser(known).guess(source).seconds for source in asked] == [3, 30, 12, 10]
-    assert Guesser(known, fewest=3).guess("k/fwd_c.cu") == Cost(12, 12, 12, peak_bytes=30)
+    assert [guesser(known)(source).seconds for source in asked] == [3, 30, 12, 10]
+    assert guesser(known, fewest=3)("k/fwd_c.cu") == Cost(12, 12, 12, peak_bytes=30)
 
 
-def test_another_class_is_scaled_and_is_only_the_last_resort():
-    guesser = Guesser({"a.c": Cost(1, 1, 1, 1)})
-    assert guesser.from_its_class("a.cpp") is None
-    assert guesser.guess("a.cpp") == Cost(10, 10, 40, 4)
-    assert Guesser({}).guess("a.cpp") is None
+def test_a_forecast_scales_the_time_of_another_class():
+    assert guessed_costs(["a.cpp"], {"a.c": Cost(1, 1, 1, 1)}) == {"a.cpp": Cost(10, 10, 10, 1)}
+    assert guessed_costs(["a.cpp"], {}) == {}
