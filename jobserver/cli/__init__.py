@@ -38,6 +38,9 @@ def main(arguments: list[str] | None = None) -> int:
     except JobserverError as error:
         say(str(error))
         return error.exit_status
+    except ModuleNotFoundError as error:
+        say(f"this Python lacks the module {error.name}; install it, or use another Python")
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

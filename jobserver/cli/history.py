@@ -4,19 +4,16 @@ import argparse
 import contextlib
 import json
 import os
+import sqlite3
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from jobserver.costs.exchange import export_lines, import_records
 from jobserver.costs.history import history_path
 from jobserver.costs.records import Record, costliest_files
+from jobserver.costs.store import Store
 from jobserver.errors import JobserverError
 from jobserver.messages import printable, say
 from jobserver.units import format_duration, format_size
-
-if TYPE_CHECKING:
-    from jobserver.costs.store import Store
 
 _BUSY_TIMEOUT = 10.0
 _JSON_FIELDS = ("source", "project", "peak_bytes", "seconds", "longest_seconds", "width")
@@ -61,28 +58,16 @@ def main(arguments: list[str]) -> int:
         raise
     except OSError as error:
         raise JobserverError(f"{error.filename or path}: {error.strerror}", 1) from None
+    except sqlite3.Error as error:
+        raise JobserverError(
+            f"cannot use the history {path}: {error}. Move it away, or name one with --history.", 1
+        ) from None
     return 0
 
 
-@contextlib.contextmanager
-def _opened(path: str, create: bool = False) -> "Iterator[Store]":
-    try:
-        import sqlite3
-    except ImportError:
-        raise JobserverError(
-            "this Python has no sqlite3 module, so it keeps no history", 1
-        ) from None
-    from jobserver.costs.store import Store
-
-    try:
-        place = path if create or os.path.exists(path) else ":memory:"
-        with contextlib.closing(Store(place, create, _BUSY_TIMEOUT)) as store:
-            yield store
-    except sqlite3.Error as error:
-        raise JobserverError(
-            f"cannot use the history {path}: {error}. Move it away, or name one with --history.",
-            1,
-        ) from None
+def _opened(path: str, create: bool = False) -> contextlib.closing[Store]:
+    place = path if create or os.path.exists(path) else ":memory:"
+    return contextlib.closing(Store(place, create, _BUSY_TIMEOUT))
 
 
 def _records_of(path: str, projects: list[str]) -> list[Record]:

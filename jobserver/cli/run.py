@@ -1,6 +1,7 @@
 """`jobserver COMMAND`."""
 
 import argparse
+import importlib.util
 import os
 import sys
 from typing import NoReturn
@@ -29,14 +30,17 @@ def main(arguments: list[str]) -> int:
             f"To run a program of that name, write `-- {argv[0]}`."
         )
     if sys.platform != "linux":
-        return _run_unprotected(argv)
+        return _run_unprotected(argv, f"only Linux is supported, not {sys.platform}")
+    for module in ("sqlite3", "ctypes"):  # a Python built from source may lack them
+        if not importlib.util.find_spec(f"_{module}"):
+            return _run_unprotected(argv, f"this Python was built without {module}")
     _run(options, argv)
 
 
-def _run_unprotected(argv: list[str]) -> int:
+def _run_unprotected(argv: list[str], reason: str) -> int:
     import subprocess
 
-    say(f"only Linux is supported, so the command runs with no limits on {sys.platform}")
+    say(f"{reason}, so the command runs with no limits")
     try:
         return subprocess.call(argv)
     except OSError as error:

@@ -1,17 +1,16 @@
 """What each file cost in earlier builds: the user's own, or those that its project ships."""
 
 import os
+import sqlite3
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from jobserver.costs.keys import Project, locate, nearest, project_and_key
 from jobserver.costs.records import STEP, FileCost, Record, costliest_files, total_cost
 from jobserver.costs.shipped import MOST_RECORDS, ShippedCosts
+from jobserver.costs.store import Store, is_busy
 from jobserver.messages import say
 from jobserver.system.folders import cache_folder
-
-if TYPE_CHECKING:  # sqlite3 is slow to import, and may be missing
-    from jobserver.costs.store import Store
 
 _Row = TypeVar("_Row")
 
@@ -135,16 +134,16 @@ class History:
         return bool(self._unsaved or self._unsaved_outcomes)
 
     def save(self, last: bool = False) -> None:
+        wait = _WAIT_AT_END if last else _WAIT_IN_BUILD
         try:
-            if (self.has_unsaved or (last and self._wrote)) and (store := self._open(create=True)):
-                if last:
-                    store.set_busy_timeout(_WAIT_AT_END)
+            if (self.has_unsaved or (last and self._wrote)) and (store := self._open(True, wait)):
+                store.set_busy_timeout(wait)
                 store.write(self._unsaved, self._unsaved_outcomes)
                 self._wrote = True
                 if last:
                     store.prune()
-        except _store_errors() as error:
-            if _is_busy(error) and not last:
+        except (OSError, sqlite3.Error) as error:
+            if is_busy(error) and not last:
                 return
             self._writable = self._wrote = False
             self._warn_of_store("write", error)
@@ -172,7 +171,7 @@ class History:
         return [] if project and project.root else list(self._shipped.values())
 
     def _own_records(
-        self, project: Project | None, query: "Callable[[Store], list[Record]]"
+        self, project: Project | None, query: Callable[[Store], list[Record]]
     ) -> list[Record]:
         records = self._read(query)
         return [r for r in records if not project or self._belongs(r.project, r.source, project)]
@@ -203,21 +202,19 @@ class History:
             failed_files ^= {file}
             self._unsaved_outcomes[file] = failed
 
-    def _read(self, query: "Callable[[Store], list[_Row]]") -> list[_Row]:
+    def _read(self, query: Callable[[Store], list[_Row]]) -> list[_Row]:
         try:
             store = self._open(create=False)
             return query(store) if store else []
-        except _store_errors() as error:
-            if not _is_busy(error):
+        except (OSError, sqlite3.Error) as error:
+            if not is_busy(error):
                 self._readable = self._writable = False
                 self._warn_of_store("read", error)
             return []
 
-    def _open(self, create: bool) -> "Store | None":
+    def _open(self, create: bool, wait: float = _WAIT_IN_BUILD) -> Store | None:
         if self._readable and not self._store and (create or os.path.exists(self.path)):
-            from jobserver.costs.store import Store
-
-            self._store = Store(self.path, create, _WAIT_IN_BUILD)
+            self._store = Store(self.path, create, wait)
         return self._store if self._readable else None
 
     def _warn_of_store(self, action: str, error: Exception) -> None:
@@ -232,15 +229,3 @@ class History:
     def _warn(self, problem: str) -> None:
         if not self._quiet:
             say(f"warning: {problem}")
-
-
-def _store_errors() -> tuple[type[Exception], ...]:
-    try:
-        import sqlite3
-    except ImportError:  # Python built from source often lacks it
-        return (OSError, ImportError)
-    return (OSError, sqlite3.Error)
-
-
-def _is_busy(error: Exception) -> bool:
-    return "database is locked" in str(error)

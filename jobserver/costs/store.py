@@ -64,21 +64,41 @@ _UPSERT = """INSERT INTO phases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
 
 
 class Store:
-    """Reads a file of an older format as it is, and upgrades it with the first write."""
+    """An open history. A file of an older format is upgraded as it is opened."""
 
     def __init__(self, path: str, create: bool, busy_timeout: float) -> None:
         if create:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         self._db = sqlite3.connect(path, timeout=busy_timeout, isolation_level=None)
         try:
-            self._version = self._read_version()
             # An fsync would stall the memory watcher. A killed process still loses nothing.
             self._db.execute("PRAGMA synchronous = OFF")
+            if self._version() != FORMAT_VERSION:
+                self._upgrade_file_or_copy()
         except sqlite3.Error:
             self._db.close()
             raise
 
-    def _read_version(self) -> int:
+    def _upgrade_file_or_copy(self) -> None:
+        try:
+            self._upgrade()
+        except sqlite3.OperationalError as error:
+            if is_busy(error):
+                raise
+            # The file is read-only, or its disk is full. "" names a temporary database.
+            with contextlib.closing(self._db) as original:
+                self._db = sqlite3.connect("", isolation_level=None)
+                original.backup(self._db)
+            self._upgrade()
+            self._db.execute("PRAGMA query_only = ON")  # a write must fail, not vanish
+
+    def _upgrade(self) -> None:
+        with self._transaction():
+            # Another build may have upgraded the file while we waited for it.
+            for statement in _UPGRADES.get(self._version(), ()):
+                self._db.execute(statement)
+
+    def _version(self) -> int:
         owner, version, tables = self._db.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
@@ -95,12 +115,11 @@ class Store:
         self._db.execute(f"PRAGMA busy_timeout = {round(seconds * 1000)}")
 
     def of_file(self, project: str, source: str) -> list[Record]:
-        return self._select(f"source = ? AND {self._project} = ?", source, project)
+        return self._select("source = ? AND project = ?", source, project)
 
     def files_like(self, source: str) -> list[tuple[str, str]]:
         """The project and source of that file, then of some with its name. The newest are first."""
-        files = f"SELECT {self._project}, source FROM phases"
-        query = files + " WHERE %s ORDER BY recorded DESC LIMIT ?"
+        query = "SELECT project, source FROM phases WHERE %s ORDER BY recorded DESC LIMIT ?"
         same = self._rows(query % "source = ?", source, MOST_NEIGHBOURS)
         return same + self._rows(query % "name = ?", os.path.basename(source), MOST_NAMESAKES)
 
@@ -124,18 +143,13 @@ class Store:
         return [tool for (tool,) in self._rows(query)]
 
     def failures(self) -> list[tuple[str, str]]:
-        return self._rows("SELECT project, source FROM failures") if self._version > 1 else []
-
-    @property
-    def _project(self) -> str:
-        """The project's name in SQL. Format 1 has no such column."""
-        return "project" if self._version > 1 else "''"
+        return self._rows("SELECT project, source FROM failures")
 
     def _select(self, condition: str, *values: str | int, most: int = -1) -> list[Record]:
         """The newest first."""
         rows = self._rows(
             "SELECT source, tool, architecture, optimisation, compiler, curve, finished, width, "
-            f"{self._project} FROM phases WHERE {condition} "
+            f"project FROM phases WHERE {condition} "
             f"ORDER BY recorded DESC, rowid DESC LIMIT {most}",
             *values,
         )
@@ -156,7 +170,7 @@ class Store:
             raise sqlite3.DatabaseError("it holds a damaged record") from error
 
     def _rows(self, query: str, *values: str | int) -> list[Any]:
-        return self._db.execute(query, values).fetchall() if self._version else []
+        return self._db.execute(query, values).fetchall()
 
     def write(self, records: Iterable[Record], outcomes: Mapping[tuple[str, str], bool]) -> None:
         """`outcomes` says, for a project and a source, whether it failed."""
@@ -189,15 +203,15 @@ class Store:
     def _transaction(self) -> Iterator[None]:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            if self._version != FORMAT_VERSION:
-                # Another build may have upgraded the file since we opened it.
-                for statement in _UPGRADES.get(self._read_version(), ()):
-                    self._db.execute(statement)
             yield
-        self._version = FORMAT_VERSION
 
     def close(self) -> None:
         self._db.close()
+
+
+def is_busy(error: Exception) -> bool:
+    """Whether another build held the file for longer than we would wait."""
+    return "database is locked" in str(error)
 
 
 def _row(record: Record, now: float) -> tuple[str | float, ...]:

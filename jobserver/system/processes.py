@@ -131,10 +131,9 @@ def open_files(pid: int) -> Iterator[tuple[int, str]]:
 
 def adopt_orphans() -> None:
     """Stay the ancestor of every daemon that the build starts."""
-    with contextlib.suppress(ImportError):  # Python built from source often lacks ctypes
-        import ctypes
+    import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def read(path: str, whole: bool = False) -> bytes:

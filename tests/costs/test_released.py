@@ -1,9 +1,10 @@
-"""What the first release stored still opens. It wrote the files in samples/ itself."""
+"""What the releases stored still opens. They wrote the files in samples/ themselves."""
 
 import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -24,7 +25,12 @@ def exported(path, capsys):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()[1:]]
 
 
-def test_a_history_is_read_as_it_is_and_upgraded_whole_by_a_write(tmp_path, capsys):
+def version_of(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_a_history_is_upgraded_whole_as_it_is_opened(tmp_path, capsys):
     path = Path(shutil.copy(SAMPLES / "history-1.sqlite", tmp_path))
     (tmp_path / "PKG-INFO").write_text("Name: demo\n")
     (tmp_path / "setup.py").touch()
@@ -34,9 +40,31 @@ def test_a_history_is_read_as_it_is_and_upgraded_whole_by_a_write(tmp_path, caps
         assert history.cost_of(history.key_of("/tmp/sample/loose/b.cpp")).peak_bytes == 25042944
         assert not history.failed_last_time(source) and not history.step_programs()
         assert exported(path, capsys) == RECORDS
-        assert path.read_bytes() == (SAMPLES / path.name).read_bytes()
+        assert version_of(path) == 2
         history.add(Record(source, "as", Variant(), Curve.flat(1, 1)))
     assert exported(path, capsys)[:2] == [RECORDS[0] | {"project": "demo"}, RECORDS[1]]
+
+
+def test_a_read_only_history_is_read_whole_and_left_alone(tmp_path, capsys, monkeypatch):
+    path = Path(shutil.copy(SAMPLES / "history-1.sqlite", tmp_path))
+    connect = sqlite3.connect
+
+    def read_only(name, **options):  # a file's mode would not stop root
+        return connect(name and f"file:{name}?mode=ro", uri=True, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", read_only)
+    assert exported(path, capsys) == RECORDS
+    with contextlib.closing(History(str(path))) as history:
+        assert history.cost_of("/tmp/sample/loose/b.cpp").peak_bytes == 25042944
+        history.add(Record("c.cpp", "as", Variant(), Curve.flat(1, 1)))
+    assert capsys.readouterr().err.count("cannot write the history") == 1
+    assert path.read_bytes() == (SAMPLES / path.name).read_bytes()
+
+
+def test_a_history_of_format_2_opens_whole(tmp_path, capsys):
+    path = Path(shutil.copy(SAMPLES / "history-2.sqlite", tmp_path))
+    assert exported(path, capsys) == [record | {"project": "demo"} for record in RECORDS]
+    assert path.read_bytes() == (SAMPLES / path.name).read_bytes()
 
 
 def test_an_export_imports_whole(tmp_path, capsys):

@@ -76,3 +76,14 @@ for name in {list(SUBCOMMANDS)}:
 """
     done = python(code)
     assert done.stdout.count("usage: jobserver") + done.stderr.count("\n") == len(SUBCOMMANDS)
+
+
+@pytest.mark.parametrize("module", ["sqlite3", "ctypes"])
+def test_a_python_that_lacks_a_module_says_so_in_one_line(module):
+    python = [sys.executable, "-c", f"import sys; sys.modules['_{module}'] = None; {MAIN}"]
+    done = run(*python, "sh", "-c", "echo built; exit 3", status=3)
+    [line] = done.stderr.splitlines()
+    assert done.stdout == "built\n" and f"without {module}, so the command runs with no" in line
+    if module == "sqlite3":
+        [line] = run(*python, "history", status=1).stderr.splitlines()
+        assert "lacks the module _sqlite3" in line
