@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,13 +18,13 @@ _RANDOM_FOLDER = re.compile(
     r"|.*\.build-temp|\.?tmp\w{6,8}|build-via-sdist-.*|\.mesonpy-.*|TryCompile-\w+)"
     r"|.*_[0-9]{13}/work|execroot/.*"
 )
-# Where a project states its name, best first.
+# Where a project states its name if pyproject.toml does not, best first.
 _NAME_PATTERNS = {
-    "pyproject.toml": r"""^\[project\].*\n(?:(?!\[).*\n)*?name *= *["']([\w.-]+)""",
     "PKG-INFO": r"^Name: *([\w.-]+)",
     ".git/config": r"^[ \t]*url *=.*[/:]([\w.-]+?)(?:\.git)?/?$",
     "CMakeLists.txt": r"""^[ \t]*(?i:project) *\(\s*"?([\w.-]+)["\s)]""",
 }
+_MOST_BYTES = 1 << 18  # to read of such a file
 _VERSION_OR_UUID = re.compile(r"-v?[0-9]+(?:\.[0-9]+)+.*|_[0-9a-f]{32}$")
 
 
@@ -68,14 +69,33 @@ def locate(folder: str) -> tuple[Project, str]:
 
 
 def _stated_name(root: str) -> str:
-    for name, pattern in _NAME_PATTERNS.items():
-        if os.path.isfile(path := os.path.join(root, name)):
-            with (
-                contextlib.suppress(OSError),
-                open(path, encoding="utf-8-sig", errors="replace") as file,
-            ):
-                if found := re.search(pattern, file.read(1 << 16), re.MULTILINE):
-                    return found[1]
+    if name := _name_in_pyproject(_text_of(root, "pyproject.toml")):
+        return name
+    for file, pattern in _NAME_PATTERNS.items():
+        if found := re.search(pattern, _text_of(root, file), re.MULTILINE):
+            return found[1]
+    return ""
+
+
+def _name_in_pyproject(text: str) -> str:
+    if not text:  # the parser is slow to import
+        return ""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        name = tomllib.loads(text)["project"]["name"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return ""
+    return name if isinstance(name, str) else ""
+
+
+def _text_of(root: str, name: str) -> str:
+    path = os.path.join(root, name)
+    if os.path.isfile(path):  # reading a fifo might never end
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read(_MOST_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
     return ""
 
 

@@ -27,8 +27,8 @@ _RESERVE_BYTES = 3 << 19  # of an allowance: more than one of Python's arenas
 _LOOK_SECONDS, _STUCK_SECONDS = 0.005, 5.0  # of CPU time
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, "../../.."))
 _BOOTSTRAP = (
-    f"import sys; sys.path.append(sys.argv[1]); from {__name__} import run_module; "
-    "sys.exit(run_module(*sys.argv[2:]))"
+    f"import sys; sys.path += sys.argv[1:3]; from {__name__} import run_module; "
+    "sys.exit(run_module(*sys.argv[3:]))"
 )
 
 
@@ -37,7 +37,18 @@ def module_command(module: str, *arguments: str, allowance: int = 0) -> list[str
     python = [sys.executable, "-I", "-S", *(["-B"] if sys.dont_write_bytecode else [])]
     if sys.pycache_prefix:
         python += ["-X", f"pycache_prefix={sys.pycache_prefix}"]
-    return [*python, "-c", _BOOTSTRAP, _PACKAGE_PARENT, str(allowance), module, *arguments]
+    folders = [_PACKAGE_PARENT, _tomli_parent() or _PACKAGE_PARENT]
+    return [*python, "-c", _BOOTSTRAP, *folders, str(allowance), module, *arguments]
+
+
+def _tomli_parent() -> str:
+    """Python 3.10 needs it, and it may not be installed beside us."""
+    if sys.version_info < (3, 11):
+        from importlib.util import find_spec
+
+        if (tomli := find_spec("tomli")) and tomli.origin:
+            return os.path.dirname(os.path.dirname(tomli.origin))
+    return ""
 
 
 def run_module(allowance: str, module: str, *arguments: str) -> int:

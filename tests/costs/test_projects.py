@@ -54,6 +54,10 @@ def peaks(opened, path):
     [
         ("x", {"pyproject.toml": "\ufeff[project]\r\nversion = '1'\r\nname='A_b'\r\n"}, "a-b"),
         ("x", {"pyproject.toml": "[project]\n[tool.y]\nname = 'y'\n"}, "x"),
+        ("x", {"pyproject.toml": "project = { 'name' = 'inline' }"}, "inline"),
+        ("x", {"pyproject.toml": "[project]\nreadme = '''\nname = 'y'\n'''"}, "x"),
+        ("x", {"pyproject.toml": "[project]\nname = 7"}, "x"),
+        ("x", {"pyproject.toml": "[project\n", "PKG-INFO": "Name: y\n"}, "y"),
         ("pip-req-build-k3j2", {"setup.py": "", "PKG-INFO": "Name: flash_attn\n"}, "flash-attn"),
         ("x", {".git/config": "[remote]\n\turl = git@example.org:me/nccl.git\n"}, "nccl"),
         ("x", {".git": "", "CMakeLists.txt": "# project(no)\nPROJECT(leveldb C)\n"}, "leveldb"),

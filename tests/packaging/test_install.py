@@ -1,6 +1,7 @@
 """Each way to install, used from outside the checkout."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,8 @@ def test_the_wheel_needs_no_compiler(installed, native_wheel):
 
     # A ninja or CMake of ours on PATH would rebuild the user's whole tree.
     packages = installed.folder.glob("venv/lib/*/site-packages/*.dist-info")
-    assert {path.name.split("-")[0] for path in packages} == {"build_jobserver", "psutil"}
+    tomli = {"tomli"} if sys.version_info < (3, 11) else set()
+    assert {path.name.split("-")[0] for path in packages} == {"build_jobserver", "psutil", *tomli}
 
 
 def test_the_sdist(installed, release):

@@ -42,6 +42,8 @@ def test_a_build_with_a_restart_and_a_report(project):
     # Long enough for the process that follows the journal to start.
     sources = project.sources(2, "starve-once to 20 2")
     project.ninja_file(sources)
-    project.wrap("--cpus", 2, "--report", "report", need("ninja"))
+    project.write("pyproject.toml", "project.name = 'demo'")  # our helpers parse it too
+    assert "Traceback" not in project.wrap("-v", "--cpus", 2, "--report", "report", need("ninja"))
+    assert "demo" in project.wrap("history")
     project.assert_built(sources)
     assert list(project.root.glob("report/*.html"))
