@@ -3,10 +3,8 @@
 import argparse
 import contextlib
 import os
-import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
 
 from jobserver.costs.history import history_path
 from jobserver.errors import JobserverError
@@ -15,11 +13,11 @@ from jobserver.journal.reader import open_journal
 from jobserver.journal.recording import Recording
 from jobserver.journal.summary import find_run
 from jobserver.messages import printable
-from jobserver.progress.board import COLUMNS, Row, rows_of
+from jobserver.progress.board import rows_of
 from jobserver.progress.follower import Follower
+from jobserver.progress.screen import full_screen, plain_lines
 from jobserver.progress.status import status_parts
 from jobserver.report.bottleneck import bottleneck_lines
-from jobserver.report.text import aligned, shortened
 from jobserver.report.whatif import WhatIf
 from jobserver.units import format_count
 
@@ -62,16 +60,12 @@ def _show_once(follower: Follower, path: str) -> None:
         time.sleep(0.05)
         follower.update()
     if runs.is_live(path):
-        print("\n".join(_plain(_heading(follower), rows_of(follower.forecast, follower.now))))
+        print("\n".join(plain_lines(_heading(follower), rows_of(follower.forecast, follower.now))))
     else:
         _print_ending(path)
 
 
 def _watch(follower: Follower, path: str) -> None:
-    try:
-        from jobserver.progress.screen import full_screen
-    except ImportError:
-        full_screen = _plain_screen
     with contextlib.suppress(KeyboardInterrupt):
         with full_screen() as draw:
             while runs.is_live(path):
@@ -97,24 +91,3 @@ def _heading(follower: Follower) -> list[str]:
         f"memory [{bar}]  {tally.busy} of {format_count(tally.cpus, 'CPU')}, "
         f"{format_count(tally.restarts, 'restart')}, {format_count(tally.pauses, 'pause')}",
     ]
-
-
-def _plain(heading: list[str], rows: list[Row], width: int = 200) -> list[str]:
-    cells = [(shortened(row.cells[0], max(16, width - 72)), *row.cells[1:]) for row in rows]
-    return [*heading, "", *aligned([COLUMNS, *cells])]
-
-
-@contextlib.contextmanager
-def _plain_screen() -> Iterator[Callable[[list[str], list[Row]], None]]:
-    """Without rich, the same view with no colour."""
-
-    def draw(heading: list[str], rows: list[Row]) -> None:
-        width, height = shutil.get_terminal_size()
-        lines = (line[: width - 1] for line in _plain(heading, rows, width)[:height])
-        print("\x1b[H", "\x1b[K\n".join(lines), "\x1b[J", sep="", end="", flush=True)
-
-    print("\x1b[?1049h", end="")
-    try:
-        yield draw
-    finally:
-        print("\x1b[?1049l", end="", flush=True)

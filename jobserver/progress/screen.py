@@ -1,43 +1,41 @@
-"""Draws `jobserver top` with rich."""
+"""Draws `jobserver top`."""
 
 import contextlib
+import os
+import shutil
 from collections.abc import Callable, Iterator
-
-from rich.console import Console, Group
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
 
 from jobserver.journal.activities import PAUSED, WAITING
 from jobserver.progress.board import COLUMNS, Row
-from jobserver.report.text import shortened
+from jobserver.report.text import aligned, shortened
 
-_STYLES = {PAUSED: "yellow", WAITING: "dim"}
-_NARROWEST_NAME = 16
+_RED, _PLAIN = "\x1b[31m", "\x1b[m"
+_STYLES = {PAUSED: "\x1b[33m", WAITING: "\x1b[2m"}  # yellow and dim
+_NARROWEST_NAME, _OTHER_COLUMNS = 16, 72  # characters
+
+
+def plain_lines(heading: list[str], rows: list[Row], width: int = 200) -> list[str]:
+    room = max(_NARROWEST_NAME, width - _OTHER_COLUMNS)
+    cells = [(shortened(row.cells[0], room), *row.cells[1:]) for row in rows]
+    return [*heading, "", *aligned([COLUMNS, *cells])]
 
 
 @contextlib.contextmanager
 def full_screen() -> Iterator[Callable[[list[str], list[Row]], None]]:
-    console = Console()
-    with Live(console=console, screen=True, auto_refresh=False) as live:
-        yield lambda lines, rows: live.update(_frame(console, lines, rows), refresh=True)
+    print("\x1b[?1049h", end="")
+    try:
+        yield _draw
+    finally:
+        print("\x1b[?1049l", end="", flush=True)
 
 
-def _frame(console: Console, lines: list[str], rows: list[Row]) -> Group:
-    """Everything is Text, since rich would read a plain string as markup."""
-    shown = rows[: max(0, console.height - len(lines) - 3)]
-    cells = [COLUMNS, *(row.cells for row in shown)]
-    others = sum(max(len(row[index]) for row in cells) + 2 for index in range(1, len(COLUMNS)))
-    room = max(_NARROWEST_NAME, console.width - others)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for column in COLUMNS:
-        is_figure = column in ("Memory", "Forecast", "Time")
-        table.add_column(column, justify="right" if is_figure else "left", no_wrap=True)
-    for row in shown:
-        texts = [Text(shortened(row.cells[0], room)), *map(Text, row.cells[1:])]
-        if row.outgrown:
-            texts[COLUMNS.index("Memory")].stylize("red")
-        table.add_row(*texts, style=_STYLES.get(row.state))
-    heading = (Text(line, no_wrap=True, overflow="ellipsis") for line in lines)
-    rest = f"and {len(rows) - len(shown):,} more" if rows[len(shown) :] else ""
-    return Group(*heading, Text(), table, Text(rest, style="dim"))
+def _draw(heading: list[str], rows: list[Row]) -> None:
+    width, height = shutil.get_terminal_size()
+    shown = rows[: max(0, height - len(heading) - 3)]
+    lines = [line[: width - 1] for line in plain_lines(heading, shown, width)]
+    if not os.environ.get("NO_COLOR"):
+        for at, row in enumerate(shown, start=len(lines) - len(shown)):
+            lines[at] = (_RED if row.outgrown else _STYLES.get(row.state, "")) + lines[at] + _PLAIN
+    if len(shown) < len(rows):
+        lines.append(f"and {len(rows) - len(shown):,} more")
+    print("\x1b[H", "\x1b[K\n".join(lines), "\x1b[J", sep="", end="", flush=True)

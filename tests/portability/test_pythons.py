@@ -24,7 +24,7 @@ SUBSET = [
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["python-3.10", "python-3.15"])
 def test_a_subset(tmp_path, name):
-    packages = ["hypothesis", "psutil", "pytest", "pytest-timeout", "rich"]
+    packages = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
     python = make_venv(tmp_path / "venv", *packages, python=versioned(name))
     pytest_options = ["-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "tests"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -13,6 +13,7 @@ from jobserver.progress.backlog import Backlog, Overview
 from jobserver.progress.board import rows_of
 from jobserver.progress.deadline import deadline_warning
 from jobserver.progress.forecast import Estimate, Forecast
+from jobserver.progress.screen import full_screen
 from jobserver.progress.status import status_parts
 from jobserver.progress.survey import survey
 from tests.e2e.harness import JOBSERVER, wait_until
@@ -184,7 +185,7 @@ def test_a_backlog_hands_out_each_job_once():
     assert backlog.take("a.c") is None
 
 
-def test_top_says_why_each_file_waits():
+def test_top_says_why_each_file_waits(capsys, monkeypatch):
     script = Script(cpus=2)
     running = script.phase("1.1", 0, 0, None, "running.cu")
     script.add(1, "pause", id=script.phase("1.2", 0, 0, None, "paused.cu"))
@@ -195,6 +196,12 @@ def test_top_says_why_each_file_waits():
     assert rows[0].cells[:4] == ("running.cu", "cc1plus", "2 GiB", "1 GiB") and rows[0].outgrown
     states = ["running", "paused for memory", "waits for memory", "queued for memory"]
     assert [row.cells[-1] for row in rows] == states
+    for name, value in {"COLUMNS": "100", "LINES": "6", "NO_COLOR": ""}.items():
+        monkeypatch.setenv(name, value)
+    with full_screen() as draw:
+        draw(["heading"], rows)
+    drawn = capsys.readouterr().out
+    assert re.search(r"\[31mrunning\.cu.*\n.\[33mpaused\.cu.*\nand 2 more", drawn)
     script.phase("1.4", 2, 2, None, "second.cu")
     states = ["waits for a CPU", "queued for a CPU"]
     assert [row.cells[-1] for row in rows_of(script.tally(), 2)[-2:]] == states

@@ -23,7 +23,7 @@ class Terminal:
 
     def __call__(self, *words):
         env = {**os.environ, **self._project.env, "CI": "", "NO_COLOR": ""}
-        env |= {"LINES": "", "COLUMNS": ""}  # rich believes these over the terminal
+        env |= {"LINES": "", "COLUMNS": ""}  # Python believes these over the terminal
         command = [*self._tmux, *words]
         return subprocess.run(command, env=env, capture_output=True, text=True).stdout
 
@@ -76,16 +76,13 @@ def test_no_color_and_a_killed_wrapper(project, terminal):
     wait_until(lambda: terminal("display", "-p", "#{scroll_region_lower}") == "11\n", "it is reset")
 
 
-@pytest.mark.parametrize("rich", [True, False])
-def test_top(project, terminal, rich):
+def test_top(project, terminal):
     assert "no build is running" in project.wrap("top", status=1)
     project.write("[red]x.cpp", "to 30 0.1 until never")
     project.write("Makefile", f"all:\n\t{project.command('g++')} '[red]x.cpp' -o x.o\n")
     build = project.start(*JOBSERVER, "-q", "make")
     wait_until(project.running, "it runs")
-    hide = "" if rich else "sys.modules['rich'] = None; "
-    program = f"import sys; {hide}from jobserver.cli import main; main(['top'])"
-    terminal.open(sys.executable, "-c", program)
+    terminal.open(*JOBSERVER, "top")
     row = r"\[red\]x\.cpp +cc1plus \S* +[23]\d(\.\d)? MiB .* running"
     terminal.wait_for(row)
     assert re.search(row, project.wrap("top"))
