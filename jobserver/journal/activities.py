@@ -56,7 +56,7 @@ class Activity:
         return None
 
 
-class Job(Activity):
+class RecordedJob(Activity):
     """One step of the build.
 
     A ninja's job is announced by an event of its own. A make's job is known only by its phases,
@@ -129,7 +129,7 @@ class Job(Activity):
 class Phase(Activity):
     """One run of a compiler or a linker, with all its tries."""
 
-    def __init__(self, now: float, about: PhaseArrived, job: Job | None) -> None:
+    def __init__(self, now: float, about: PhaseArrived, job: RecordedJob | None) -> None:
         super().__init__(now, WAITING)
         self.about = about
         self.tool = about.tool

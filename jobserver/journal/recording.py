@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jobserver.errors import JobserverError
 from jobserver.journal import MOST_BYTES, events
-from jobserver.journal.activities import ENDED, Job, Phase
+from jobserver.journal.activities import ENDED, Phase, RecordedJob
 from jobserver.journal.reader import Reader, open_journal
 from jobserver.journal.tally import ORDER, Tally
 
@@ -50,7 +50,7 @@ class Recording(Tally):
 
     def __init__(self, reader: Reader, until: float = MOST_BYTES) -> None:
         super().__init__()
-        self.arrivals: dict[Job, Arrival] = {}
+        self.arrivals: dict[RecordedJob, Arrival] = {}
         self.all_phases: list[Phase] = []
         self.readings: list[Reading] = []
         self.periods: list[Period] = []
@@ -92,7 +92,7 @@ class Recording(Tally):
     def periods_of(self, constraint: str) -> list[Period]:
         return [period for period in self.periods if period.constraint == constraint]
 
-    def note_job(self, job: Job) -> None:
+    def note_job(self, job: RecordedJob) -> None:
         self.arrivals[job] = Arrival(bool(self._queued), self.now - self._last_busy_at)
         if job.announced:
             self._queued.add(job.key)
@@ -127,13 +127,13 @@ class Recording(Tally):
         self.ninjas[event.id] = self.ninjas.pop(replaced) if replaced else Ninja(self.now, event)
 
 
-def _has_begun(job: Job) -> bool:
+def _has_begun(job: RecordedJob) -> bool:
     if job.announced:
         return job.started is not None
     return any(phase.started is not None for phase in job.phases)
 
 
-def _was_cut_off(job: Job) -> bool:
+def _was_cut_off(job: RecordedJob) -> bool:
     """Whether the run ended before the job did, or the job ended with no status."""
     statuses = [job.status, *(phase.status for phase in job.phases if phase.about.gated)]
     return job.state != ENDED or None in statuses

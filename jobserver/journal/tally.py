@@ -10,8 +10,8 @@ from jobserver.journal.activities import (
     REMOTE,
     RUNNING,
     WAITING,
-    Job,
     Phase,
+    RecordedJob,
     is_probe,
 )
 from jobserver.toolchains.commands import PREPROCESSOR
@@ -41,27 +41,27 @@ class Tally:
         self.used = self.budget = self.limit = self.peak = 0.0  # bytes
         self.limit_source = ""
         self.short_of_memory = False
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, RecordedJob] = {}
         self.phases: dict[str, Phase] = {}
         self.done = self.restarts = self.pauses = 0
         self.any_work = False
         self.redone_seconds = self.remote_seconds = 0.0
         self.busy_seconds = 0.0  # summed over the slots
         self.heaviest: dict[str, float] = {}
-        self.failure: Job | None = None  # the last failed job, unless the build went on after it
+        self.failure: RecordedJob | None = None  # the last, unless the build went on after it
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
         # Jobs that were not announced, and may yet have another phase.
-        self._between_phases: OrderedDict[str, Job] = OrderedDict()
+        self._between_phases: OrderedDict[str, RecordedJob] = OrderedDict()
 
-    def note_job(self, job: Job) -> None:
+    def note_job(self, job: RecordedJob) -> None:
         """Called when a job arrives."""
 
     def note_phase(self, phase: Phase) -> None:
         """Called when a phase arrives."""
 
-    def note_done(self, job: Job) -> None:
+    def note_done(self, job: RecordedJob) -> None:
         """Called when a job ends. A make's job may seem to end after each of its phases."""
 
     @property
@@ -149,7 +149,7 @@ class Tally:
             job.runs_sub_build = True
 
     def _add_job(self, event: events.JobArrived) -> None:
-        job = Job(self.now, event.source, event.program, announced=True)
+        job = RecordedJob(self.now, event.source, event.program, announced=True)
         job.key, job.ninja, job.position = event.id, event.ninja, event.position
         job.is_probe = event.ninja in self._probing_ninjas if event.probe is None else event.probe
         self.any_work, self.jobs[event.id] = True, job
@@ -169,7 +169,7 @@ class Tally:
             job.only_scanned &= event.tool == PREPROCESSOR
         self.note_phase(phase)
 
-    def _job_known_by(self, phase: events.PhaseArrived) -> Job:
+    def _job_known_by(self, phase: events.PhaseArrived) -> RecordedJob:
         """Find or make the job of a phase that no ninja's job encloses."""
         key = f"{phase.job} {phase.source} {phase.label}"
         job = self.jobs.get(key)
@@ -179,7 +179,7 @@ class Tally:
                 self.done -= job.counts_as_done
                 job.state = RUNNING
             else:
-                job = Job(self.now, phase.source, phase.tool, announced=False)
+                job = RecordedJob(self.now, phase.source, phase.tool, announced=False)
                 job.key, job.of_make = key, bool(phase.job)
                 job.is_probe = is_probe(phase.probe, phase.source)
                 self.note_job(job)
@@ -231,7 +231,7 @@ class Tally:
                 if len(self._between_phases) > _MOST_BETWEEN_PHASES:
                     self._between_phases.popitem(last=False)
 
-    def _end_job(self, job: Job) -> None:
+    def _end_job(self, job: RecordedJob) -> None:
         self.jobs.pop(job.key, None)
         self._busy -= job.is_busy_itself
         had_begun = job.state == RUNNING

@@ -24,7 +24,7 @@ FROM_HISTORY = "history"
 FROM_SHIPPED_COSTS = "the project's costs"
 
 
-class Job:
+class SizedEdge:
     """An edge that compiles or links, or one that the user gave a size."""
 
     __slots__ = ("basis", "edge", "kind", "path", "peak", "seconds", "threads")
@@ -54,7 +54,7 @@ class Job:
         return ours and "pool" not in edge.rule.references
 
 
-def find_jobs(manifest: Manifest) -> list[Job]:
+def find_jobs(manifest: Manifest) -> list[SizedEdge]:
     """The compiles and links, in the manifest's order, each with its class's default cost."""
     finder = _Finder(manifest)
     try:
@@ -72,10 +72,10 @@ class _Finder:
         self.gpu_rules = {rule for rule in rules if _GPU_RULE.match(rule.name)}
         self.widths: dict[int, tuple[int, int]] = {}  # by the hash of a command's options
 
-    def job(self, edge: Edge) -> Job | None:
+    def job(self, edge: Edge) -> SizedEdge | None:
         output, inputs = edge.outputs[0], edge.explicit_inputs()
         if inputs and inputs[0].endswith((".o", ".obj")) and not output.endswith(_ARCHIVE_SUFFIXES):
-            return Job(edge, LINK, self.absolute(output))
+            return SizedEdge(edge, LINK, self.absolute(output))
         for_gpu, kind, source = edge.rule in self.gpu_rules, None, ""
         # Most edges are known by their file names, which saves expanding their commands.
         if len(inputs) == 1 and output.endswith(OBJECT_SUFFIXES):
@@ -84,7 +84,7 @@ class _Finder:
             kind = class_of_source(source := self.source(edge, inputs), for_gpu)
         if not kind:
             return None
-        job = Job(edge, kind, self.absolute(source))
+        job = SizedEdge(edge, kind, self.absolute(source))
         if kind is CUDA or kind is ATTENTION:
             architectures, job.threads = self.width(edge, source)
             job.seconds *= architectures / job.threads
@@ -115,7 +115,7 @@ class _Finder:
         return os.path.normpath(joined) if path.startswith("..") else joined
 
 
-def estimate_costs(jobs: list[Job], history: History) -> None:
+def estimate_costs(jobs: list[SizedEdge], history: History) -> None:
     """Give each job its recorded cost, or else that of recorded files which are like it."""
     known: dict[JobClass, dict[str, Cost]] = {job.kind: {} for job in jobs}
     unknown = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jobserver.costs.classes import LINK
 from jobserver.ninja import COMPILE, LIBRARY, PROGRAM, STEP
-from jobserver.ninja.jobs import OBJECT_SUFFIXES, Job
+from jobserver.ninja.jobs import OBJECT_SUFFIXES, SizedEdge
 from jobserver.ninja.manifest.dirty import needed_edges
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.toolchains.drivers import is_compile, runs_driver
@@ -17,7 +17,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _LONG = 2  # a compile is long at this many times the median
 
 
-class Order:
+class EdgeOrder:
     """Steps cut ninja's own order into stretches, and a compile stays inside its stretch.
 
     `by_chains`: the ninja is 1.12 or later. `steps_run` are commands that will not run again.
@@ -26,8 +26,8 @@ class Order:
     def __init__(
         self,
         manifest: Manifest,
-        jobs: list[Job],
-        first: Sequence[Job] = (),
+        jobs: list[SizedEdge],
+        first: Sequence[SizedEdge] = (),
         targets: Sequence[str] = (),
         steps_run: Sequence[str] = (),
         by_chains: bool = False,
@@ -156,13 +156,13 @@ def _role(edge: Edge, names_source: bool) -> str:
     return PROGRAM if runs_driver(edge.command()) else STEP
 
 
-def _longest_first(jobs: list[Job]) -> list[Job]:
+def _longest_first(jobs: list[SizedEdge]) -> list[SizedEdge]:
     """Jobs with equal estimates are drawn evenly from the whole manifest.
 
     Similar files are neighbours in a manifest. Heavy ones that we took for ordinary would otherwise
     all run at the same time.
     """
-    equals: dict[float, list[Job]] = {}
+    equals: dict[float, list[SizedEdge]] = {}
     for job in jobs:
         equals.setdefault(job.seconds, []).append(job)
     return [

@@ -20,12 +20,18 @@ from jobserver.costs.history import History
 from jobserver.errors import JobserverError
 from jobserver.messages import say
 from jobserver.ninja import POOL_PREFIX, ROLES
-from jobserver.ninja.jobs import FROM_HISTORY, FROM_SHIPPED_COSTS, Job, estimate_costs, find_jobs
+from jobserver.ninja.jobs import (
+    FROM_HISTORY,
+    FROM_SHIPPED_COSTS,
+    SizedEdge,
+    estimate_costs,
+    find_jobs,
+)
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.manifest.syntax import BadSyntax
 from jobserver.ninja.manifest.writer import write_manifest
-from jobserver.ninja.order import Order
+from jobserver.ninja.order import EdgeOrder
 from jobserver.ninja.request import Request
 from jobserver.ninja.restart import why_not_restart
 from jobserver.ninja.table import Table
@@ -40,7 +46,7 @@ _SHORT_C_BYTES = 32 << 10  # unlike C++, a C file's size tells how long it takes
 _MOST_SHORT = 1000  # behind more short compiles than this, a sub-build would start late
 
 
-def reorder(order: Order, output: str, most_heavy: int, by_chains: bool) -> None:
+def reorder(order: EdgeOrder, output: str, most_heavy: int, by_chains: bool) -> None:
     manifest = order.manifest
     manifest.refuse_to_overwrite(output)
     for name in manifest.pools:
@@ -53,12 +59,12 @@ def reorder(order: Order, output: str, most_heavy: int, by_chains: bool) -> None
     write_manifest(manifest, output, "Reordered by jobserver, for one run of ninja.", moves)
 
 
-def _is_useful(manifest: Manifest, compiles: list[Job]) -> bool:
+def _is_useful(manifest: Manifest, compiles: list[SizedEdge]) -> bool:
     has_our_pools = any(name.startswith(POOL_PREFIX) for name in manifest.pools)
     return has_our_pools or len(compiles) > _MOST_SHORT or not all(map(_is_short, compiles))
 
 
-def _is_short(job: Job) -> bool:
+def _is_short(job: SizedEdge) -> bool:
     if job.basis in (FROM_HISTORY, FROM_SHIPPED_COSTS):
         return job.seconds < _SHORT_SECONDS
     try:
@@ -67,7 +73,7 @@ def _is_short(job: Job) -> bool:
         return False
 
 
-def _bound_waiting(order: Order, most: int) -> dict[Edge, str]:
+def _bound_waiting(order: EdgeOrder, most: int) -> dict[Edge, str]:
     """Put compiles that may wait for memory or a step in a pool, or they could fill ninja's -j."""
     compiles = order.compiles
     median = sorted(job.size for job in compiles)[len(compiles) // 2] if compiles else 0
@@ -89,7 +95,7 @@ def _answer(request: Request, history: History) -> dict[str, object]:
         if history.failed_last_time(key):
             failed.append(job)
     by_chains = bool(contains(request.exe, b"ComputeCriticalPath"))
-    order = Order(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
+    order = EdgeOrder(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
     places = Table(3)
     for rank, (edge, stretch) in enumerate(order.stretches.items()):
         places.add(edge.command(), rank, stretch, ROLES.index(order.roles[edge]))

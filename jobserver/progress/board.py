@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jobserver.journal.activities import PAUSED, REMOTE, RUNNING, WAITING, Job, Phase
+from jobserver.journal.activities import PAUSED, REMOTE, RUNNING, WAITING, Phase, RecordedJob
 from jobserver.journal.tally import Tally
 from jobserver.messages import printable
 from jobserver.units import format_duration, format_size
@@ -49,7 +49,7 @@ def _phase_row(tally: Tally, phase: Phase, now: float) -> Row:
     return Row(cells, phase.state, bool(forecast and phase.size > forecast * 1.1))
 
 
-def _job_row(tally: Tally, job: Job, now: float) -> Row:
+def _job_row(tally: Tally, job: RecordedJob, now: float) -> Row:
     if job.state == RUNNING:
         state = "runs a sub-build" if job.runs_sub_build else "running"
     elif tally.busy < tally.cpus and tally.short_of_memory:

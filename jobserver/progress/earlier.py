@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
-from jobserver.journal.activities import Job
+from jobserver.journal.activities import RecordedJob
 from jobserver.journal.recording import Recording
 from jobserver.journal.summary import Summary, summary_of
 from jobserver.report.planner import Planner
@@ -21,7 +21,7 @@ _MOST_BUILDS_TRIED = 4
 class Earlier(NamedTuple):
     """What an earlier build of the same command tells us about this one."""
 
-    jobs: list[Job]  # without those that an interrupted run has done for this one
+    jobs: list[RecordedJob]  # without those that an interrupted run has done for this one
     serial_seconds: float
     script_seconds: float
     width: float  # the mean number of CPUs that its own order lets it use
@@ -97,16 +97,16 @@ def _loaded(paths: Sequence[str]) -> list[Recording]:
         return []
 
 
-def _jobs_of(runs: Sequence[Recording]) -> list[Job]:
+def _jobs_of(runs: Sequence[Recording]) -> list[RecordedJob]:
     """What these runs finished between them. A file that a later one compiled again counts once."""
-    jobs: list[Job] = []
+    jobs: list[RecordedJob] = []
     for run in runs:
         its_own = [job for job in run.begun if job.counts_as_done and not job.status]
         jobs = [*_without(jobs, Counter(job.compiled for job in its_own if job.compiled)), *its_own]
     return jobs
 
 
-def _without(jobs: Iterable[Job], unwanted: Counter[str]) -> Iterator[Job]:
+def _without(jobs: Iterable[RecordedJob], unwanted: Counter[str]) -> Iterator[RecordedJob]:
     left = unwanted.copy()
     for job in jobs:
         left[job.compiled] -= 1

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jobserver.costs.records import Cost
-from jobserver.journal.activities import WAITING, Job
+from jobserver.journal.activities import WAITING, RecordedJob
 from jobserver.journal.events import Event
 from jobserver.journal.tally import Tally
 from jobserver.progress.backlog import Backlog
@@ -39,8 +39,8 @@ class Forecast(Tally):
         self.backlog: Backlog | None = None
         self.unlisted = 0  # jobs that the backlog did not list
         self.taken = 0  # jobs that have ended since the last survey
-        self._settling: dict[Job, None] = {}  # jobs that have just ended, oldest first
-        self._since_survey: list[Job] | None = None
+        self._settling: dict[RecordedJob, None] = {}  # jobs that have just ended, oldest first
+        self._since_survey: list[RecordedJob] | None = None
         self._done_before = self._done_at_survey = 0
         self._expected = self._spent = self._prior = 0.0
         self._planned_end = self._plan_expires = 0.0  # in the build's time
@@ -62,7 +62,7 @@ class Forecast(Tally):
                 if self._since_survey is not None:
                     self._since_survey.append(job)
 
-    def note_done(self, job: Job) -> None:
+    def note_done(self, job: RecordedJob) -> None:
         self._settling.pop(job, None)
         self._settling[job] = None
 
@@ -81,7 +81,7 @@ class Forecast(Tally):
             for job in meanwhile:
                 self._take(job)
 
-    def _take(self, job: Job) -> None:
+    def _take(self, job: RecordedJob) -> None:
         backlog = self.backlog
         cost = backlog.take(job.compiled) if backlog else None
         self.taken += 1
@@ -127,7 +127,7 @@ class Forecast(Tally):
         # The plan knows no dependencies. An earlier run tells how many CPUs they let it use.
         return max(planned, sum(cost.seconds for cost in costs) / backlog.overview.width)
 
-    def _rest_of(self, begun: list[Job], backlog: Backlog) -> Iterator[Cost]:
+    def _rest_of(self, begun: list[RecordedJob], backlog: Backlog) -> Iterator[Cost]:
         """What each of these jobs has left to do."""
         spent = {job: job.phase_seconds for job in begun}
         for job in begun:

@@ -16,7 +16,7 @@ from jobserver.costs.history import History
 from jobserver.costs.records import Cost, area_under
 from jobserver.errors import JobserverError
 from jobserver.journal import runs
-from jobserver.journal.activities import Job
+from jobserver.journal.activities import RecordedJob
 from jobserver.journal.events import NinjaStarted
 from jobserver.journal.reader import Reader
 from jobserver.journal.recording import Recording
@@ -110,7 +110,7 @@ def _ninja_jobs(
     return dirty, {"", *sources.values()}
 
 
-def _measured(jobs: Sequence[Job]) -> dict[str, Cost]:
+def _measured(jobs: Sequence[RecordedJob]) -> dict[str, Cost]:
     costs = {}
     others = []
     for job in jobs:

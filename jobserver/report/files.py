@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jobserver.journal.activities import ENDED, LOST, REMOTE, RUNNING, WAITING, Job, covered
+from jobserver.journal.activities import ENDED, LOST, REMOTE, RUNNING, WAITING, RecordedJob, covered
 from jobserver.journal.recording import Recording
 from jobserver.report.workload import quiet_seconds
 
@@ -47,7 +47,7 @@ def _summed(rows: Sequence[Row]) -> Row:
     }
 
 
-def _row(job: Job, recording: Recording) -> Row:
+def _row(job: RecordedJob, recording: Recording) -> Row:
     present, begun, computing = [], [], []
     compute = remote = 0.0
     heaviest, forecast = None, 0.0
@@ -84,7 +84,7 @@ def _row(job: Job, recording: Recording) -> Row:
     }
 
 
-def result_of(job: Job, recording: Recording) -> str:
+def result_of(job: RecordedJob, recording: Recording) -> str:
     if any(phase.too_large for phase in job.phases):
         return OUT_OF_MEMORY
     if job.interrupted:

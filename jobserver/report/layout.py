@@ -3,14 +3,14 @@
 import heapq
 from collections.abc import Iterable
 
-from jobserver.journal.activities import Job
+from jobserver.journal.activities import RecordedJob
 
 
-def rows_of(jobs: list[Job]) -> list[int]:
+def rows_of(jobs: list[RecordedJob]) -> list[int]:
     return _packed((job.began, job.since) for job in jobs)
 
 
-def lanes_of(job: Job) -> list[int]:
+def lanes_of(job: RecordedJob) -> list[int]:
     if len(job.phases) == 1:
         return [0]
     return _packed((phase.arrived, phase.since) for phase in job.phases)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from jobserver.journal.activities import LOST, PAUSED, RUNNING, WAITING, Job
+from jobserver.journal.activities import LOST, PAUSED, RUNNING, WAITING, RecordedJob
 from jobserver.journal.recording import Recording
 from jobserver.messages import printable
 from jobserver.report.layout import lanes_of, rows_of
@@ -36,7 +36,7 @@ def as_trace(recording: Recording) -> str:
     )
 
 
-def _slices(job: Job, track: int) -> Iterator[Event]:
+def _slices(job: RecordedJob, track: int) -> Iterator[Event]:
     facts = {"status": job.status, "peak_bytes": job.peak}
     yield _slice(job.name, "job", track, job.began, job.since, facts)
     for phase, lane in zip(job.phases, lanes_of(job), strict=True):

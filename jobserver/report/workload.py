@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import Cost
-from jobserver.journal.activities import ENDED, REMOTE, Job, Phase, covered
+from jobserver.journal.activities import ENDED, REMOTE, Phase, RecordedJob, covered
 from jobserver.journal.recording import Recording
 from jobserver.report.work import Step, Work, work_costing
 from jobserver.toolchains.table import LINKERS
@@ -97,7 +97,7 @@ def workload_of(recording: Recording, ahead: Ahead | None = None) -> Workload:
 
 
 def _dependencies(
-    recording: Recording, jobs: Sequence[Job], script_seconds: float, is_saturated: bool
+    recording: Recording, jobs: Sequence[RecordedJob], script_seconds: float, is_saturated: bool
 ) -> Iterator[int]:
     """For each job, how many must have ended before it can start."""
     ends = sorted(job.since for job in jobs)
@@ -120,11 +120,11 @@ def _works_ahead(ahead: Ahead, done: Sequence[Work], quiet: float) -> list[Work]
     return works
 
 
-def working_jobs(recording: Recording) -> list[Job]:
+def working_jobs(recording: Recording) -> list[RecordedJob]:
     return [job for job in recording.begun if not (job.runs_sub_build or job.is_probe)]
 
 
-def gaps_between(jobs: Sequence[Job], end: float) -> Iterator[tuple[float, float]]:
+def gaps_between(jobs: Sequence[RecordedJob], end: float) -> Iterator[tuple[float, float]]:
     reached = 0.0
     for start, until in [*sorted((job.began, job.since) for job in jobs), (end, end)]:
         if start > reached:
@@ -154,24 +154,24 @@ def _remote_seconds(recording: Recording) -> float:
     return sum(phase.ran for phase in remote) / most_at_once
 
 
-def _may_depend(job: Job) -> bool:
+def _may_depend(job: RecordedJob) -> bool:
     """Whether it may have waited for other jobs. We cannot see a make's queue, so guess: links."""
     return bool(job.ninja) or any(phase.tool in LINKERS for phase in job.phases)
 
 
-def _local_phases(job: Job) -> list[Phase]:
+def _local_phases(job: RecordedJob) -> list[Phase]:
     """Its phases that took a CPU here. One that runs another, as rustc runs ld, counts as one."""
     return [phase for phase in job.phases if phase.tool != REMOTE and not phase.is_nested]
 
 
-def quiet_seconds(job: Job, blame: float = 1.0) -> float:
+def quiet_seconds(job: RecordedJob, blame: float = 1.0) -> float:
     """Its local work: no wait, no pause, no lost try, and no time without a CPU."""
     return job.own_seconds + sum(
         [p.ran - blame * (p.starved_seconds or 0.0) for p in _local_phases(job)]
     )
 
 
-def work_of(job: Job, lead: float, blame: float, after: int) -> Work:
+def work_of(job: RecordedJob, lead: float, blame: float, after: int) -> Work:
     """`lead` is its time outside its phases, which goes in front of the first."""
     phases = _local_phases(job)
     if not phases:

@@ -4,10 +4,10 @@ import os
 import shlex
 
 from jobserver.errors import JobserverError
-from jobserver.ninja.jobs import Job
+from jobserver.ninja.jobs import SizedEdge
 from jobserver.ninja.manifest.model import PHONY, Manifest
 from jobserver.ninja.manifest.writer import write_manifest
-from jobserver.ninja.order import Order
+from jobserver.ninja.order import EdgeOrder
 from jobserver.ninja.pools.plan import Plan
 
 _REGENERATE = "jobserver.regenerate"
@@ -20,14 +20,14 @@ def refuse_derived(manifest: Manifest) -> None:
 
 
 def write_pooled(
-    manifest: Manifest, jobs: list[Job], plan: Plan, output: str, command: list[str]
+    manifest: Manifest, jobs: list[SizedEdge], plan: Plan, output: str, command: list[str]
 ) -> None:
     """`command` writes `output` again, when it is run in ninja's directory."""
     manifest.refuse_to_overwrite(output)
     _refuse_foreign_file(output)
     new_pools = [pool for pool in plan.pools if not pool.kept]
     manifest.pools.update((pool.name, pool.depth) for pool in new_pools)
-    Order(manifest, jobs).sort_edges()
+    EdgeOrder(manifest, jobs).sort_edges()
     _add_regeneration(manifest, output, command)
     moves = {job.edge: pool.name for pool in new_pools for job in pool.jobs}
     write_manifest(manifest, output, _COMMENT, moves)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from jobserver.messages import printable
-from jobserver.ninja.jobs import Job
+from jobserver.ninja.jobs import SizedEdge
 from jobserver.ninja.pools.plan import Plan, Pool
 from jobserver.units import format_count, format_size
 
@@ -68,7 +68,7 @@ def why_over_budget(plan: Plan) -> str:
 
 
 def _groups(pool: Pool) -> list[dict[str, Any]]:
-    alike: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
+    alike: dict[tuple[str, str, int], list[SizedEdge]] = defaultdict(list)
     for job in pool.jobs:
         alike[job.kind.name, job.basis, job.threads].append(job)
     groups = []

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobserver.ninja import POOL_PREFIX
-from jobserver.ninja.jobs import Job
+from jobserver.ninja.jobs import SizedEdge
 
 USABLE_SHARE = 0.9  # the rest is for ninja, the steps with no pool, and estimates that are low
 
@@ -26,7 +26,7 @@ class Pool(NamedTuple):
 
     name: str
     depth: int  # 0 is no limit
-    jobs: list[Job]
+    jobs: list[SizedEdge]
     worst_bytes: int
     kept: bool  # the project made it, so we leave it as it is
 
@@ -45,15 +45,15 @@ class Plan(NamedTuple):
 class _Group(NamedTuple):
     """Jobs that could share a pool, reduced to what choosing a depth needs."""
 
-    bands: list[list[Job]]  # each has jobs of about one size
+    bands: list[list[SizedEdge]]  # each has jobs of about one size
     largest: list[int]  # the sizes of as many jobs as could run at once, the largest first
     seconds: float
     cpu_seconds: float
 
 
-def plan_pools(jobs: list[Job], existing: Mapping[str, int], cpus: int, memory: int) -> Plan:
+def plan_pools(jobs: list[SizedEdge], existing: Mapping[str, int], cpus: int, memory: int) -> Plan:
     budget = int(memory * USABLE_SHARE)
-    by_pool: dict[str, list[Job]] = defaultdict(list)
+    by_pool: dict[str, list[SizedEdge]] = defaultdict(list)
     free = []
     for job in jobs:
         if job.may_change_pool:
@@ -69,7 +69,7 @@ def plan_pools(jobs: list[Job], existing: Mapping[str, int], cpus: int, memory: 
     return Plan(_new_pools(free, cpus, left) + kept, budget)
 
 
-def _new_pools(jobs: list[Job], cpus: int, budget: int) -> list[Pool]:
+def _new_pools(jobs: list[SizedEdge], cpus: int, budget: int) -> list[Pool]:
     if not jobs:
         return []
     best_seconds, best = math.inf, None
@@ -96,9 +96,9 @@ def _new_pools(jobs: list[Job], cpus: int, budget: int) -> list[Pool]:
     ]
 
 
-def _bands(jobs: list[Job], cpus: int) -> list[_Group]:
+def _bands(jobs: list[SizedEdge], cpus: int) -> list[_Group]:
     """Jobs of about the same size, the largest band first."""
-    bands: dict[int, list[Job]] = defaultdict(list)
+    bands: dict[int, list[SizedEdge]] = defaultdict(list)
     band_of = functools.cache(lambda size: int(math.log2(max(size, _TINY)) * _BANDS_PER_DOUBLING))
     for job in jobs:
         bands[band_of(job.size)].append(job)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobserver.costs.classes import JobClass
 from jobserver.errors import JobserverError
 from jobserver.ninja import CMAKE_MARKER
-from jobserver.ninja.jobs import FROM_HISTORY, Job
+from jobserver.ninja.jobs import FROM_HISTORY, SizedEdge
 from jobserver.ninja.manifest.model import Manifest
 from jobserver.system.limits.chosen import Given
 from jobserver.units import parse_size
@@ -33,7 +33,7 @@ class SizeRule(NamedTuple):
         return cls(pattern.strip(), Given("--size", size).parse(parse_size))
 
 
-def apply_declared_sizes(manifest: Manifest, jobs: list[Job]) -> None:
+def apply_declared_sizes(manifest: Manifest, jobs: list[SizedEdge]) -> None:
     """Use the sizes of jobserver_heavy() for jobs that have no history of their own."""
     try:
         with open(os.path.join(manifest.directory, CMAKE_MARKER), "rb") as file:
@@ -48,14 +48,14 @@ def apply_declared_sizes(manifest: Manifest, jobs: list[Job]) -> None:
 
 
 def apply_size_rules(
-    manifest: Manifest, jobs: list[Job], rules: list[SizeRule], must_match: bool
-) -> list[Job]:
+    manifest: Manifest, jobs: list[SizedEdge], rules: list[SizeRule], must_match: bool
+) -> list[SizedEdge]:
     """Size the jobs that match, the last rule winning. Return the other edges that match."""
     if not rules:
         return []
     known = {job.edge for job in jobs}
     steps = [
-        Job(edge, STEP, os.path.normpath(os.path.join(manifest.directory, edge.outputs[0])))
+        SizedEdge(edge, STEP, os.path.normpath(os.path.join(manifest.directory, edge.outputs[0])))
         for edge in manifest.edges
         if edge not in known and not edge.is_phony
     ]
