@@ -18,7 +18,7 @@ from jobserver.progress.deadline import deadline_warning
 from jobserver.progress.follower import Follower
 from jobserver.progress.status import status_parts
 from jobserver.progress.terminal import StatusRow
-from jobserver.system.processes import children_of, read
+from jobserver.system.processes import cpu_seconds_of, descendants, status_of
 from jobserver.system.subprocesses import allow, ask_copy
 
 _TICK_SECONDS = 0.5
@@ -74,14 +74,8 @@ def _accompany(journal: int, follower: Follower, display: str, row: StatusRow, f
 
 def _recording_so_far(journal: int, wrapper: int, companion: int) -> Recording:
     recording = Recording(Reader(journal))
-    recording.measured_cpu_seconds = sum(map(_cpu_seconds, set(children_of(wrapper)) - {companion}))
+    recording.measured_cpu_seconds = cpu_seconds_of(descendants(wrapper, except_below={companion}))
     return recording
-
-
-def _cpu_seconds(pid: int) -> float:
-    """Of a process and all beneath it, living or not."""
-    ticks = sum(map(int, _status_of(pid)[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK") + sum(map(_cpu_seconds, children_of(pid)))
 
 
 def _is_dismissed_within_a_tick(row: StatusRow) -> bool:
@@ -96,12 +90,7 @@ def _is_dismissed_within_a_tick(row: StatusRow) -> bool:
 
 
 def _is_in_foreground(pid: int) -> bool:
-    if not (status := _status_of(pid)):
+    if not (status := status_of(pid)):
         return False
     state, _, group, _, _, foreground = status[:6]
     return state != b"T" and group == foreground
-
-
-def _status_of(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat that follow the name. There are none once it has gone."""
-    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()

@@ -37,9 +37,18 @@ def cpu_time(pids: Iterable[int], one_thread: bool = False) -> CpuTime:
 def cpu_seconds_of_descendants() -> float:
     """Of all that this process has started, daemons that still run included."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    stats = (read(f"/proc/{pid}/stat").rpartition(b") ")[2] for pid in descendants(os.getpid()))
-    ticks = sum(int(field) for stat in stats for field in stat.split()[11:15])
-    return ended.ru_utime + ended.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+    return ended.ru_utime + ended.ru_stime + cpu_seconds_of(descendants(os.getpid()))
+
+
+def cpu_seconds_of(pids: Iterable[int]) -> float:
+    """Of these processes, and of the children that they have waited for."""
+    ticks = sum(int(field) for pid in pids for field in status_of(pid)[11:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def status_of(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the name."""
+    return read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
 
 
 def state_of(pid: int | str) -> bytes:
@@ -108,7 +117,7 @@ def _children_by_parent(_moment: int) -> dict[int, list[int]]:
 
 
 def parent_of(pid: int) -> int:
-    fields = read(f"/proc/{pid}/stat").rpartition(b") ")[2].split(None, 2)
+    fields = status_of(pid)
     return int(fields[1]) if fields else 0
 
 
