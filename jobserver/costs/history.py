@@ -44,7 +44,7 @@ class History:
         self._store: Store | None = None
         self._unsaved: list[Record] = []
         self._projects: dict[str, Project] = {}  # by source
-        self._former_names: dict[tuple[str, Project], bool] = {}  # whether it was called that
+        self._former_names: dict[tuple[str, Project], bool] = {}  # whether it once had that name
         self._shipped: dict[str, ShippedCosts] = {}  # by path
         self._failed: set[tuple[str, str]] | None = None  # each a project's name and a source
         self._unsaved_outcomes: dict[tuple[str, str], bool] = {}  # True for a failure

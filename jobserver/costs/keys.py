@@ -105,9 +105,9 @@ def _storable(name: str) -> str:
 
 
 def nearest(source: str, files: Sequence[tuple[str, str]]) -> tuple[int, tuple[str, str] | None]:
-    """Of pairs of a project's name and a key, the first whose key ends most like `source`.
+    """The length of the longest ending that a key shares with `source`, and the first such file.
 
-    It comes after the length of the ending that they share.
+    Each of `files` is a project's name and a key.
     """
     for file in files:
         if file[1] == source:

@@ -28,7 +28,7 @@ class Activity:
     def __init__(self, now: float, state: str) -> None:
         self.arrived = now
         self.state = state
-        self.since = now  # its last change of state, so finally its end
+        self.since = now  # the time of its last change of state, or of its end
         self.spans: list[Span] = []
         self.ran = 0.0  # seconds in RUNNING before `since`, without tries that were lost
         self.status: int | None = None

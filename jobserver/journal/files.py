@@ -38,7 +38,7 @@ class Files:
             self._warn(folder, error.strerror)
         self.write(data)
         runs.prune()
-        # Progress and the deadline need a journal, though nobody will find it afterwards.
+        # If no file could be made, use a nameless one: progress and the deadline need a journal.
         for root in () if self._open else temporary_roots():
             with contextlib.suppress(OSError):
                 self._open[os.open(root, os.O_RDWR | os.O_TMPFILE, 0o600)] = root
@@ -84,7 +84,7 @@ def _create_copy(folder: str) -> int:
     """Before the command starts, so that a mistake costs no build."""
     try:
         os.makedirs(folder, exist_ok=True)
-        for name in (COPY_NAME, *REPORT_NAMES.values()):  # these would pass for this run's
+        for name in (COPY_NAME, *REPORT_NAMES.values()):  # an earlier run's would mislead
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(folder, name))
         return _create(os.path.join(folder, COPY_NAME), 0o666)

@@ -66,7 +66,7 @@ class Reader:
                     yield entry
 
     def last_event(self) -> Entry | None:
-        """Without reading those before it. Call it once the first has been read."""
+        """Skips to the end of the file. The first event must have been read."""
         tail = os.pread(self.fd, _CHUNK, max(self.offset, os.fstat(self.fd).st_size - _CHUNK))
         with contextlib.suppress(JobserverError, IndexError):
             return self._parse(tail.split(b"\n")[-2])

@@ -39,7 +39,7 @@ def recorded() -> list[str]:
 
 
 def is_live(path: str) -> bool:
-    """Its wrapper holds a lock, which goes with it however it ends."""
+    """Whether its wrapper still holds the lock, which the kernel frees however that ends."""
     if sys.platform == "win32":
         return False
     import fcntl

@@ -91,7 +91,7 @@ class Tally:
             return self.measured_cpu_seconds
         if finish.governed_cpu_seconds is None:  # release 0.1 lost count at an interruption
             return None if finish.interrupted else finish.cpu_seconds
-        # Compiles under a daemon from before the build are in the parts, but not in the whole.
+        # The total misses compiles under a daemon that predates the build. The two parts have them.
         return max(finish.cpu_seconds, finish.governed_cpu_seconds + finish.ungoverned_cpu_seconds)
 
     def add(self, now: float, event: events.Event) -> None:

@@ -25,7 +25,7 @@ FROM_SHIPPED_COSTS = "the project's costs"
 
 
 class SizedEdge:
-    """An edge that compiles or links, or one that the user gave a size."""
+    """An edge with a cost: it compiles or links, or the user gave it a size."""
 
     __slots__ = ("basis", "edge", "kind", "path", "peak", "seconds", "threads")
 

@@ -40,7 +40,7 @@ from jobserver.system.subprocesses import OUT_OF_MEMORY
 
 _HEAVY = 2  # a compile is heavy at this many times the median size
 _HEAVY_POOL = POOL_PREFIX + "look_ahead"
-# Starting ninja again costs about what one short compile takes, and order gains no more than that.
+# Among compiles this short, a better order gains no more than starting ninja again costs.
 _SHORT_SECONDS = 0.5
 _SHORT_C_BYTES = 32 << 10  # unlike C++, a C file's size tells how long it takes
 _MOST_SHORT = 1000  # behind more short compiles than this, a sub-build would start late

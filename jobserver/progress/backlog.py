@@ -41,7 +41,7 @@ class Backlog:
         )
         self._keys, self._order = keys.cast("I"), order.cast("I")
         self._costs = [column.cast("f") for column in costs]
-        self._taken = array("I", bytes(4 * size))  # how many of a key are done, at its first index
+        self._taken = array("I", bytes(4 * size))  # at each key's first row: its jobs done
         self.seconds: float = sum(self._costs[0])
 
     @staticmethod

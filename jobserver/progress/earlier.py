@@ -98,7 +98,7 @@ def _loaded(paths: Sequence[str]) -> list[Recording]:
 
 
 def _jobs_of(runs: Sequence[Recording]) -> list[RecordedJob]:
-    """What these runs finished between them. A file that a later one compiled again counts once."""
+    """The jobs that these runs finished. A file that a later run compiled again counts once."""
     jobs: list[RecordedJob] = []
     for run in runs:
         its_own = [job for job in run.begun if job.counts_as_done and not job.status]

@@ -13,8 +13,8 @@ from jobserver.progress.forecast import Forecast
 from jobserver.system.subprocesses import start_helper
 
 _SETTLE_SECONDS = 1.0  # a ninja that ends sooner, such as CMake's trials, is not worth a survey
-# The pause after a survey, in multiples of its CPU time. It is short if the next one would find
-# other jobs, and long if it would only refine their costs.
+# The pause after a survey, in multiples of its CPU time: short if the next would find new jobs,
+# and long if it would only refine their costs.
 _PAUSE_FOR_NEWS, _PAUSE_FOR_DETAIL = 20, 200
 _MANY_UNLISTED = 8  # finished jobs that the last survey did not list
 _MORE_DONE = 1.05  # times the jobs that were done at the last survey

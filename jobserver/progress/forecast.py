@@ -15,8 +15,8 @@ from jobserver.report.planner import Planner
 from jobserver.report.work import work_costing
 
 _PLAN_LIFE = 300  # times the CPU time that a plan took: until then we only count down
-_MOSTLY_KNOWN = 0.9  # of the files to come, and of their time
-_SETTLE_SECONDS = 1.0  # without a phase, after which a make's job is taken to have ended
+_MOSTLY_KNOWN = 0.9  # the share of files to come, and of their time, that must have been measured
+_SETTLE_SECONDS = 1.0  # a make's job has ended once it has had no phase for this long
 _OUTLIER = 4  # a file that took this many times its history has changed, not the machine
 # Once this share of the backlog's time has run, the pace seen so far counts as much as the history.
 _TRUST = 0.02
@@ -67,7 +67,7 @@ class Forecast(Tally):
         self._settling[job] = None
 
     def begin_survey(self) -> None:
-        """A survey of the journal until now is under way."""
+        """Jobs that end from now on must be crossed off the backlog that the survey brings."""
         self._since_survey, self._done_at_survey = [], self.done
         self._settling.clear()
 

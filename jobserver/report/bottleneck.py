@@ -33,7 +33,7 @@ def bottlenecks_of(what_if: WhatIf) -> list[Bottleneck]:
     """Every cause, the costliest first."""
     whole = left = what_if.recorded_seconds
     found = []
-    # Causes can overlap. Those that come first keep their time, so they agree with the what-if.
+    # Causes can overlap. The shortages take their time first, so that they match the what-if.
     for cause, seconds, (before, after) in (*_shortages(what_if), *_losses(what_if)):
         seconds = min(max(0.0, seconds), left)
         left -= seconds
@@ -82,7 +82,7 @@ def _losses(what_if: WhatIf) -> list[_Finding]:
     at_once = max(1.0, recording.busy_seconds / (recording.now or 1.0))
     redone = recording.redone_seconds / at_once
     restarts = format_count(recording.restarts, "restart")
-    # The plan knows every curve. Time that it does not need is what a history could have saved.
+    # The plan knows every curve, so a history could have saved whatever the run took beyond it.
     unexplained = whole - taken - redone - (what_if.seconds(what_if.recorded) or whole)
     gated = [phase.about for phase in recording.all_phases if phase.about.gated]
     is_first = sum(about.remembered for about in gated) < len(gated) / 2

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from jobserver.report.work import Work
 
-# One more job can happen to stagger the peaks better, so the first failure is not the last word.
+# A higher count may happen to stagger the peaks better, so try some past the first that fails.
 _TRIED_BEYOND = 3
 
 

@@ -16,9 +16,9 @@ from operator import add
 from jobserver.costs.curve import Curve
 from jobserver.report.work import Step, Work
 
-_SAMPLES_PER_STEP, _MOST_SAMPLES = 100, 24_000  # of memory; the second bounds all steps together
-_MOST_TRIES = 50  # start times to try for a step, in a stretch as long as the step
-_WAITING_PER_CPU = 2  # steps that may wait for memory before only light jobs start
+_SAMPLES_PER_STEP, _MOST_SAMPLES = 100, 24_000  # the second is for the whole build
+_MOST_TRIES = 50  # a step that does not fit is put off by at least 1/50 of its length
+_WAITING_PER_CPU = 2  # once so many steps wait for memory, no new job begins
 
 
 class Planner:
@@ -69,7 +69,7 @@ class _Memory:
         return now if start == first else start * self._planner.tick
 
 
-class _Job:
+class _OpenJob:
     """A job that has begun. Its stages run in turn, and the lanes of a stage side by side."""
 
     __slots__ = ("lanes_left", "stages")
@@ -80,7 +80,7 @@ class _Job:
 
 
 # A lane's next step, the steps after it, and its job.
-_Turn = tuple[Step, Iterator[Step], _Job]
+_Turn = tuple[Step, Iterator[Step], _OpenJob]
 
 
 class _Plan:
@@ -122,7 +122,7 @@ class _Plan:
                 self._admit(self._next.popleft())
             elif ready and self._waiting < _WAITING_PER_CPU * self._cpus:
                 self._open += 1
-                self._begin_stage(_Job(ready.popleft()))
+                self._begin_stage(_OpenJob(ready.popleft()))
             else:
                 return
 
@@ -139,7 +139,7 @@ class _Plan:
         end = self._now + turn[0].curve.seconds
         heapq.heappush(self._timers, (end, next(self._serials), True, turn))
 
-    def _continue(self, lane: Iterator[Step], job: _Job) -> None:
+    def _continue(self, lane: Iterator[Step], job: _OpenJob) -> None:
         if step := next(lane, None):
             self._next.append((step, lane, job))
             return
@@ -147,7 +147,7 @@ class _Plan:
         if not job.lanes_left:
             self._begin_stage(job)
 
-    def _begin_stage(self, job: _Job) -> None:
+    def _begin_stage(self, job: _OpenJob) -> None:
         if lanes := next(job.stages, None):
             job.lanes_left = len(lanes)
             for lane in lanes:

@@ -42,7 +42,7 @@ def shortfall_of(what_if: WhatIf) -> Shortfall:
     unused = sum((p.end - p.start) * (cpus - p.busy) for p in idle) - in_gaps * cpus
     scripts = workload.script_seconds * sum(job.of_make for job in jobs)
     inherent = what_if.unfillable_cpu_seconds()
-    if what_if.recorded_seconds == recording.now:  # or else the plan has the rest of the build too
+    if what_if.recorded_seconds == recording.now:  # the plan covers no jobs that are yet to run
         inherent = min(inherent, unused * (1 - workload.contention) - scripts)
     scale = max(0.0, inherent) / unused if unused > 0 else 0.0
     gap_scale = 1 - workload.gap_contention

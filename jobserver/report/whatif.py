@@ -16,7 +16,7 @@ from jobserver.units import MAX_COUNT
 
 # Of a machine's memory, what the margin and the build's other processes may take.
 _LEAST_RESERVE, _USUAL_RESERVE = 0.02, 0.1
-# The machine that it ran on, then what to rent instead: more of either, of both, or less.
+# Factors on CPUs and memory: the recorded machine, then those that one might rent instead.
 _USUAL_FACTORS = ((1, 1), (1, 2), (2, 1), (2, 2), (0.5, 0.5))
 _AMPLE = 4096  # times the memory
 
@@ -53,7 +53,7 @@ class WhatIf:
         self._reserve = statistics.median([r.limit - r.budget for r in recording.readings] or [0])
         peaks = ((step.curve.peak, work.source) for work in workload.works for step in work.steps())
         self._heaviest, self._heaviest_source = max(peaks, default=(0.0, ""))
-        # The first two go by a number of bundles, so that machines can share them.
+        # Machines that need as many bundles share one planner and one fixed count.
         self._planner = functools.cache(
             lambda count: Planner(bundled(self._ordered_by(lambda work: -_span(work)), count))
         )
@@ -80,7 +80,7 @@ class WhatIf:
         return self._whole_build(self._plan(machine))
 
     def unfillable_cpu_seconds(self) -> float:
-        """What this machine's CPUs would leave unused, outside the gaps, with ample memory."""
+        """The CPU time that would go unused even with ample memory, outside the serial gaps."""
         workload, cpus = self.workload, self.recorded.cpus
         planned = self._plan(self.recorded.scaled(1, _AMPLE))
         work = sum([step.curve.seconds for work in workload.works for step in work.steps()])
@@ -107,7 +107,7 @@ class WhatIf:
 
     @functools.cached_property
     def _correction(self) -> float:
-        """A plan that is slower than what really happened is wrong, and so are the others."""
+        """Scales every plan down, if the one for this machine is slower than the real run."""
         workload = self.workload
         measured = self.recorded_seconds - self.lost_seconds - workload.serial_seconds
         planned = self._plan(self.recorded)
@@ -117,7 +117,7 @@ class WhatIf:
         return self._planner(bundles_for(machine.cpus)).seconds(machine.cpus, self._budget(machine))
 
     def _budget(self, machine: Machine) -> float:
-        """Less what other processes used: as much on a larger machine, and less on a smaller."""
+        """The memory for compilers. Other processes keep theirs, or less on a smaller machine."""
         memory = machine.memory_bytes
         reserve = max(
             memory * _LEAST_RESERVE,

@@ -24,7 +24,7 @@ _SHORTEST = 1e-3
 _DEPENDENCY_GAP = 0.25  # of the median job: a shorter idle time is make's own overhead
 _SERIAL_GAP = 1.0  # seconds with no job: in a shorter gap, a make may be running its scripts
 _MOST_CONTENTION = 0.99
-_MUCH_UNSEEN = 0.2  # of the compilers' time: with more in scripts, CPUs only look idle
+_MUCH_UNSEEN = 0.2  # of the compilers' time: if scripts took more, they filled the idle CPUs
 _SATURATED = 0.65  # of the CPUs
 
 
@@ -34,8 +34,8 @@ class Workload(NamedTuple):
     works: list[Work]  # in order of arrival
     reorderable: frozenset[int]  # indexes of those whose order a ninja lets us choose
     serial_gaps: list[tuple[float, float]]  # with no job at all, as in configuring and packing
-    serial_seconds: float  # that those take, with the shorter gaps
-    serial_ahead: float  # the part of that which a running build has yet to reach
+    serial_seconds: float  # in those gaps and in all shorter ones
+    serial_ahead: float  # the part of `serial_seconds` that is still to come
     remote_seconds: float  # the least that the other machines need for their part
     script_seconds: float  # that each of a make's jobs spends outside its compiler
     contention: float  # the share of the jobs' time that was lost to other processes
@@ -138,7 +138,8 @@ def _contention(recording: Recording) -> tuple[float, float]:
     starved = sum(phase.starved_seconds or 0.0 for phase in timed)
     if not starved:
         return 0.0, 0.0
-    # A build also competes with itself, with threads or too high a cap. Then no CPU is left over.
+    # A build also starves itself, by threads or too high a cap. Other processes can have taken
+    # only the CPU time that the build did not use.
     available = recording.header.available_cpus or recording.cpus
     if recording.cpu_seconds is None:
         taken = starved if recording.cpus <= available else 0.0

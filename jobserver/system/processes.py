@@ -146,7 +146,7 @@ def adopt_orphans() -> None:
 
 
 def read(path: str, whole: bool = False) -> bytes:
-    """The kernel gives a long list a page at a time, so that takes `whole`."""
+    """Pass `whole` for a long list, which the kernel gives a page at a time."""
     try:
         fd = os.open(path, os.O_RDONLY)
     except OSError:

@@ -48,7 +48,7 @@ class _Writer:
         self.pools = pools
         self.top = manifest.scopes[0]
         self.scope_numbers = {scope: number for number, scope in enumerate(manifest.scopes)}
-        # One that ninja itself asks of edges would reach all of them from the top scope.
+        # Leave out those that ninja looks up for each edge: at the top they would reach all edges.
         self.variables = {
             name: value for name, value in self.top.variables.items() if name not in RULE_VARIABLES
         }
