@@ -10,7 +10,7 @@ from jobserver.journal.activities import WAITING, RecordedJob
 from jobserver.journal.events import Event
 from jobserver.journal.tally import Tally
 from jobserver.progress.backlog import Backlog
-from jobserver.report.bundles import bundled_costs, bundles_for
+from jobserver.report.bundles import bundled_costs
 from jobserver.report.planner import Planner
 from jobserver.report.work import work_costing
 
@@ -112,9 +112,9 @@ class Forecast(Tally):
     def to_plan(self, backlog: Backlog, costs: Iterable[Cost]) -> list[Cost]:
         """These jobs with their scripts, at the pace so far, and few enough to plan quickly."""
         script, pace = backlog.overview.script_seconds, self.pace
-        whole = (Cost(c.seconds + script, c.span + script, *c[2:]) for c in costs)
-        grain = (backlog.seconds + script * backlog.size) / bundles_for(self.cpus)
-        return [cost.stretched(pace) for cost in bundled_costs(whole, grain)]
+        costs = (Cost(c.seconds + script, c.span + script, *c[2:]) for c in costs)
+        whole = backlog.seconds + script * backlog.size
+        return [cost.stretched(pace) for cost in bundled_costs(costs, whole, self.cpus)]
 
     def _plan(self, backlog: Backlog) -> float:
         """The seconds until the last job ends."""

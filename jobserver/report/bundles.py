@@ -39,20 +39,24 @@ def bundled(works: Sequence[Work], count: int) -> list[Work]:
     return bundles
 
 
-def bundled_costs(costs: Iterable[Cost], grain: float) -> Iterator[Cost]:
-    """The same for jobs to come: short ones are joined into runs of about `grain` seconds."""
-    seconds = byte_seconds = peak = 0.0
+def bundled_costs(costs: Iterable[Cost], whole: float, cpus: int) -> Iterator[Cost]:
+    """The same for jobs to come, which take `whole` seconds together.
+
+    Their plan must fit in little memory, so more CPUs make the bundles wider, not more numerous.
+    """
+    grain, lanes = whole / _FEWEST_BUNDLES, bundles_for(cpus) / _FEWEST_BUNDLES
+    seconds = span = byte_seconds = peak = 0.0
     for cost in costs:
         if cost.seconds > grain:
             yield cost
             continue
         seconds, byte_seconds = seconds + cost.seconds, byte_seconds + cost.byte_seconds
-        peak = max(peak, cost.peak_bytes)
+        span, peak = max(span, cost.span, seconds / lanes), max(peak, cost.peak_bytes)
         if seconds > grain:
-            yield Cost(seconds, seconds, byte_seconds, peak)
-            seconds = byte_seconds = peak = 0.0
+            yield Cost(seconds, span, byte_seconds, peak)
+            seconds = span = byte_seconds = peak = 0.0
     if seconds:
-        yield Cost(seconds, seconds, byte_seconds, peak)
+        yield Cost(seconds, span, byte_seconds, peak)
 
 
 def _joined(jobs: Sequence[Sequence[Step]]) -> Step:

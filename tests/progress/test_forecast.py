@@ -76,15 +76,17 @@ def test_the_time_left_is_the_plans_where_memory_fits_only_whole_jobs(tmp_path):
     assert forecast.now + forecast.estimate().seconds_left == pytest.approx(whole, rel=0.02)
 
 
+@pytest.mark.parametrize("cpus", [8, 192])
 @pytest.mark.parametrize("byte_seconds", [0, GIB / 4, 2 * GIB])
-def test_a_large_backlog_is_planned_as_a_few_jobs_with_all_its_time(byte_seconds):
+def test_a_large_backlog_is_planned_as_a_few_jobs_with_all_its_time(byte_seconds, cpus):
     jobs = [(f"f{index}.c", Cost(2, 2, byte_seconds, GIB)) for index in range(20_000)]
-    forecast = Script(cpus=8, memory=GIB * 1.5).tally(Forecast)
+    forecast = Script(cpus, memory=cpus * GIB / 2).tally(Forecast)
     forecast.end_survey(backlog := Backlog(Backlog.pack(jobs, Overview())))
     costs = forecast.to_plan(backlog, backlog.remaining())
     assert len(costs) <= 600 and sum(cost.seconds for cost in costs) == 40_000
-    shortest = max(40_000 / 8, 20_000 * byte_seconds / (1.5 * GIB))
-    assert shortest <= forecast.estimate().seconds_left <= 1.6 * shortest
+    shortest = max(40_000 / cpus, 20_000 * byte_seconds / forecast.budget)
+    # The planner samples memory, so it may come out a little under the true floor.
+    assert 0.98 * shortest <= forecast.estimate().seconds_left <= 1.15 * shortest
 
 
 def test_a_few_changed_files_are_not_taken_for_the_full_build(tmp_path):
