@@ -67,6 +67,8 @@ class Watcher:
                 self._log.now + _SWAP_SECONDS,
             )
         swap = self._swap
+        if swap:  # a page on its way there has left its process, but is still in memory
+            outside -= sum(max(0, p.trace.peak - p.size) for p in self._scheduler.started)
         if (cap := self._chosen.cap_bytes) and cap - held - self._rest_of_tree < free:
             free, limit, source = cap - held - self._rest_of_tree, cap, self._chosen.source
             outside = swap = 0

@@ -92,6 +92,15 @@ def test_only_processes_outside_the_build_are_outside_pressure(holder):
     assert (machine.room().outside_pressure, machine.room().may_swap) == (holder == "others", True)
 
 
+@pytest.mark.parametrize("swap", [0, LIMIT])
+def test_a_phases_pages_on_their_way_to_swap_are_no_outside_pressure(swap):
+    machine = Machine()
+    machine.phase_size, machine.swap = LIMIT, swap
+    machine.room()
+    machine.phase_size, machine.others = 7000 * MIB, 3000 * MIB
+    assert machine.room().outside_pressure == (not swap)
+
+
 def test_unexplained_memory_is_looked_for_at_the_second_sight():
     machine = Machine()
     machine.room()
