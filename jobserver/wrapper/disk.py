@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 
 # Whatever takes or frees space between two looks is taken for one job's temporaries.
 _LEAST_PER_JOB, _MOST_PER_JOB = 16 << 20, 256 << 20
+_AS_GOOD_AS_FULL = 1 << 20
 _HALF_LIFE = 60.0  # seconds, of our memory of a large one
 _DRIVERS_TEMPORARIES = ("cc", "tmpxft_")  # how gcc's and nvcc's names begin
 
@@ -18,6 +20,7 @@ class Disk:
     def note_output(self, path: str) -> None:
         """A build may set a TMPDIR of its own, and its compilers' outputs show that."""
         folder, name = os.path.split(path)
+        folder = re.sub(r"/jobserver-[0-9a-f]{8}$", "", folder)  # a link's own, from traces.py
         is_temporary = name.startswith(_DRIVERS_TEMPORARIES) and not name.endswith(".o")
         if is_temporary and folder != self._folder:
             self._folder, self._free = folder, None
@@ -28,9 +31,9 @@ class Disk:
             disk = os.statvfs(self._folder)
         except OSError:
             return math.inf
-        if not disk.f_blocks or disk.f_flag & os.ST_RDONLY:
-            return math.inf
         free = disk.f_bavail * disk.f_frsize
+        if disk.f_flag & os.ST_RDONLY or (free < _AS_GOOD_AS_FULL and self._free is None):
+            return math.inf  # a build that works at all does not use it
         change = 0 if self._free is None else min(abs(free - self._free), _MOST_PER_JOB)
         self._per_job = max(change, self._per_job / 2 ** ((now - self._looked_at) / _HALF_LIFE))
         self._free, self._looked_at = free, now

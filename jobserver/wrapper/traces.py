@@ -4,13 +4,11 @@ import contextlib
 import os
 import re
 import stat
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from jobserver.system import processes, tmpfs
 from jobserver.toolchains.commands import Invocation
 from jobserver.toolchains.table import LINKERS
-from jobserver.toolchains.words import with_options_files
 
 # Some tools write an output under another name, and rename it when it is whole.
 _DRAFT_OF_OUTPUT = (
@@ -23,17 +21,14 @@ _ANY_DRAFT = (
     r".*(?:-[0-9a-f]{8}[^/]*\.tmp|\.tmp[0-9a-f]{7}|/\.mold-\w{6})$"
     r"|.*/(?:rmeta|rustc)[0-9A-Za-z]{6}(?=/(?:full|lib|stub)\.rmeta$|/symbols\.o$)"
 )
-_GCC_TEMPORARY = r"/[^\0=@]*/cc[0-9A-Za-z]{6}(?=[.\0]|$)"
-_CLOCK_TICK = 0.01  # a file's time may be this much behind
 
 
 class Traces:
     """Made before the phase starts, while its outputs are still those of an earlier build."""
 
-    def __init__(self, run: Invocation, cwd: str, argv: Sequence[str]) -> None:
-        self._run, self._cwd, self._argv = run, cwd, argv
-        self._began = time.time() - _CLOCK_TICK
-        self._helpers_names: set[str] = set()  # how their temporaries' paths begin
+    def __init__(self, run: Invocation, cwd: str) -> None:
+        self._run, self._cwd = run, cwd
+        self._temporaries = ""  # a folder that we have made for them
         self._before = {path: old for path in run.outputs if (old := _status(path)) and old.st_size}
         self._drafts: set[str] = set()
 
@@ -58,18 +53,23 @@ class Traces:
             paths += (path for _, path in processes.open_files(pid))
             self._drafts.update(found[0] for path in paths if (found := re.match(_ANY_DRAFT, path)))
 
-    def note_helpers(self, pids: Iterable[int]) -> None:
-        """A link's helpers, such as lto-wrapper, get no time to remove their temporaries."""
-        for pid in filter(_shares_our_paths, pids):
-            words = os.fsdecode(processes.read(f"/proc/{pid}/cmdline", whole=True)).split("\0")
-            self._helpers_names |= self._temporaries_in(words)
+    def folder_for_temporaries(self, pid: int) -> str:
+        """For a link whose helpers, such as lto-wrapper, would get no time to remove theirs."""
+        if not self._temporaries and _shares_our_paths(pid):
+            parent = processes.environment_of(pid).get("TMPDIR", "/tmp")
+            folder = os.path.join(parent, f"jobserver-{os.urandom(4).hex()}")
+            with contextlib.suppress(OSError):
+                if os.path.isabs(folder):
+                    os.mkdir(folder, 0o700)
+                    self._temporaries = folder
+        return self._temporaries
 
-    def _temporaries_in(self, words: Sequence[str]) -> set[str]:
-        return set(re.findall(_GCC_TEMPORARY, "\0".join(with_options_files(words, self._cwd)[0])))
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self._temporaries)
 
     def remove_drafts(self) -> None:
         """Only once it is dead."""
-        import glob
         import shutil
 
         for folder, name in map(os.path.split, self._run.outputs):
@@ -80,11 +80,8 @@ class Traces:
             with contextlib.suppress(OSError):
                 names = filter(draft.fullmatch, os.listdir(folder))
                 self._drafts.update(os.path.join(folder, name) for name in names)
-        for start in self._helpers_names - self._temporaries_in(self._argv):
-            for path in glob.glob(f"{glob.escape(start)}*"):
-                if (status := _status(path)) and status.st_mtime >= self._began:
-                    self._drafts.add(path)
-        self._helpers_names.clear()
+        with contextlib.suppress(OSError):
+            self._drafts.update(entry.path for entry in os.scandir(self._temporaries))
         while self._drafts:
             with contextlib.suppress(OSError):
                 path = self._drafts.pop()
