@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def private_home(tmp_path_factory, monkeypatch):
+def private_home(tmp_path_factory, monkeypatch, request):
     """No test reads the user's limits or history, or writes to either."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
@@ -41,6 +41,11 @@ def private_home(tmp_path_factory, monkeypatch):
         ours = name.startswith("JOBSERVER_") and not name.startswith("JOBSERVER_TEST_")
         if ours or name in INHERITED_LIMITS + INHERITED_POOLS:
             monkeypatch.delenv(name)
+    yield
+    # However a test starts the wrapper, a fault that it survived is in the run's journal.
+    if not request.node.get_closest_marker("own_fault"):
+        for journal in home.rglob("*.jsonl"):
+            assert not journal.is_file() or b"internal error" not in journal.read_bytes()
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +54,8 @@ def standins(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, standins):
+def project(tmp_path, standins, request):
     made = Project(tmp_path, standins)
+    made.expects_own_fault = bool(request.node.get_closest_marker("own_fault"))
     yield made
     made.end_processes()

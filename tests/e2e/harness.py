@@ -41,6 +41,7 @@ class Project:
         self.bin = standins
         self.log = root / "standin.log"
         self.env = {"STANDIN_LOG": str(self.log)}
+        self.expects_own_fault = False
         self._started = []
 
     def write(self, name, text):
@@ -103,6 +104,7 @@ class Project:
     def finish(self, process, status=0, seconds=60):
         """Its output, once it has ended with `status`."""
         output = process.communicate(timeout=seconds)[0]
+        assert self.expects_own_fault or "internal error" not in output, output
         assert status is None or process.returncode == status, f"{process.returncode}: {output}"
         return output
 
@@ -111,7 +113,7 @@ class Project:
 
     def wrap(self, *arguments, **options):
         output = self.run(*JOBSERVER, *arguments, **options)
-        assert "Traceback" not in output and "internal error" not in output, output
+        assert "Traceback" not in output, output
         assert not any(complaint in output for complaint in POOL_COMPLAINTS), output
         return output
 

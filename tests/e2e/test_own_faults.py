@@ -54,6 +54,7 @@ def both_build_files(project, count, script):
         ),
     ],
 )
+@pytest.mark.own_fault
 def test_an_error_in_one_session_costs_one_line(project, tool, place):
     sources = both_build_files(project, 6, "to 5 0.1")
     output = project.run(*jobserver_with_a_fault(place), "--cpus", 2, tool, "-j4")
@@ -64,6 +65,7 @@ def test_an_error_in_one_session_costs_one_line(project, tool, place):
 
 
 @pytest.mark.parametrize("tool", [*TOOLS, "ninja & sleep 60", "(ninja &); sleep 60"])
+@pytest.mark.own_fault
 def test_an_error_in_the_wrapper_stops_the_build_before_it_exits(project, tool):
     both_build_files(project, 6, "until never")
     has_started = "os.path.exists('standin.log')"
@@ -134,7 +136,7 @@ def test_a_full_temporary_folder(project, tool, limit):
     sources = both_build_files(project, 80, "meet 2")  # enough for a derived manifest
     (project.root / "temp").mkdir()
     fill = f'mount -t tmpfs -o {limit} x temp && head -c 4096 /dev/zero >temp/full && exec "$@"'
-    command = ["unshare", "-m", "sh", "-c", fill, "sh", *JOBSERVER, "-q", "--cpus", 2, tool]
+    command = ["unshare", "-m", "sh", "-c", fill, "sh", *JOBSERVER, "-q", "--cpus", 2, tool, "-j2"]
     output = project.run(*command, env={"TMPDIR": str(project.root / "temp")})
     assert "jobserver:" not in output and "Traceback" not in output
     project.assert_built(sources)
