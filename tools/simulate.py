@@ -3,23 +3,29 @@
 python -m tools.simulate flash-attn pytorch --seeds 8
 python -m tools.simulate nccl-host flash-four --limits
 python -m tools.simulate --scale
+python -m tools.simulate --save      (the scores that tests/scheduler/test_scores.py holds us to)
 
-Each workload runs cold (no history), warm (its exact curves) and stale (the same files with another
-seed's costs). With no workload named, it runs those that are for tuning, but for the slow `large`.
+Each workload runs cold (no history), warm (its exact curves), stale (the same files with another
+seed's costs) and lifelike (warm, but each phase takes up to 15% more or less than last time, and
+there are assemblers and a link). With no workload named, it runs those that are for tuning, but for
+the slow `large`. --offline also gives each time against the plan of tools/offline.py.
 
 --limits runs at life size against the best fixed -j, at five limits from one file's peak to ample
 and at the workload's own. There each run has a pace of its own, which changes as a phase goes on.
 """
 
 import argparse
+import functools
 import itertools
+import json
 import random
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
@@ -29,14 +35,19 @@ from jobserver.costs.store import MOST_RECORDS
 from jobserver.report.fixed import FixedCount
 from jobserver.report.work import Step, Work
 from jobserver.system.limits import FILL_RATE
+from tools.offline import best_seconds
 from tools.replay.options import add_machine_options, chosen_machine
 from tools.replay.tree import Machine, Replayed, Tree
 from tools.replay.workloads import WORKLOADS
 from tools.simulation import Outcome, Simulation
 
 _MIB = 1 << 20
-_HANDOVER = 0.004  # seconds to start a process
-_RUNS = ("cold", "warm", "stale")
+SCORES_FILE = Path(__file__).parent.parent / "tests/scheduler/scores.json"
+_RUNS = ("cold", "warm", "stale", "lifelike")
+_DRIFT = 0.15
+# As measured in replays on two CPUs: the seconds from one phase of a job to the next, and before
+# and after all of them; the memory of each job's shell and driver; and the CPUs behind the margin.
+_HANDOVER, _START_AND_END, _JOB_BYTES, _REAL_CPUS = 0.009, 0.6, _MIB // 4, 2
 # At life size, as measured in real builds: make and the wrapper, and a compiler's mapped code.
 _TOOLS_BYTES, _CODE_BYTES = 30 * _MIB, 25 * _MIB
 _UNEVEN_PACE = 0.25  # each piece of a curve takes about this much more or less than it did before
@@ -64,30 +75,54 @@ def works_of(tree: Tree, unevenness: float = 0.0) -> list[Work]:
     return works
 
 
-def simulate(tree: Tree, earlier: Tree | None = None, life_size: bool = False) -> Outcome:
+def lifelike(works: list[Work]) -> list[Work]:
+    rng = random.Random(len(works))
+
+    def drifted(lane: Sequence[Step]) -> Iterator[Step]:
+        for step in lane:
+            pace, curve = rng.uniform(1 - _DRIFT, 1 + _DRIFT), step.curve
+            yield Step(step.tool, Curve([time * pace for time in curve.times], curve.sizes))
+            if step.tool in ("cc1", "cc1plus"):
+                brief = Curve((0, curve.seconds / 30), (0, curve.peak / 10))
+                yield Step("as", brief, restartable=False)
+
+    changed = [
+        w._replace(stages=[[list(drifted(lane)) for lane in s] for s in w.stages]) for w in works
+    ]
+    curves = [step.curve for work in works for step in work.steps()]
+    seconds = statistics.median(curve.seconds for curve in curves)
+    link = Step("ld", Curve((0, seconds), (0, max(curve.peak for curve in curves) / 2)))
+    return [*changed, Work("all.so", [[[link]]], position=len(works) + 1, after=len(works))]
+
+
+def simulate(
+    tree: Tree, works: list[Work], earlier: Tree | None = None, life_size: bool = False
+) -> Outcome:
     """`earlier` is the build that left the history."""
-    machine, unevenness = tree.machine, _UNEVEN_PACE * life_size
-    works, remembered = works_of(tree, unevenness), works_of(earlier, unevenness) if earlier else []
+    machine = tree.machine
+    remembered = works_of(earlier, _UNEVEN_PACE * life_size) if earlier else []
     known = {(w.source, s.tool): s.curve.simplified() for w in remembered for s in w.steps()}
     seconds = {w.source: sum(step.curve.seconds for step in w.steps()) for w in remembered}
     # As the derived manifest has them: longest first, or with no history an even mix.
     if earlier and not tree.under_make:
-        works.sort(key=lambda work: -seconds[work.source])
+        works.sort(key=lambda work: -seconds.get(work.source, 0))
     elif not tree.under_make:
         works.sort(key=lambda work: work.position * (5**0.5 - 1) / 2 % 1)
     simulation = Simulation(
-        works,
+        sorted(works, key=lambda work: work.after),
         machine.cpus,
         machine.replayed_mib * _MIB,
         lambda work, step: known.get((work.source, step.tool)),
         _HANDOVER,
-        fill_rate=FILL_RATE * machine.cpus / machine.memory_scale,
+        fill_rate=FILL_RATE * (machine.cpus if life_size else _REAL_CPUS),
         code=_CODE_BYTES / machine.memory_scale,
         other_bytes=_TOOLS_BYTES / machine.memory_scale,
+        job_bytes=_JOB_BYTES,
         busy_loops=machine.busy_loops or 0,
         under_make=tree.under_make,
     )
     outcome = simulation.run()
+    outcome.seconds += _START_AND_END
     if outcome.too_large:
         sys.exit(f"{outcome.too_large[0]} does not fit; raise --gib")
     return outcome
@@ -103,11 +138,16 @@ class Figures(NamedTuple):
     killed: bool  # it passed the limit
 
 
+def build_of(name: str, machine: Machine, run: str, seed: int, life_size: bool) -> list[Work]:
+    works = works_of(WORKLOADS[name].tree(machine, seed), _UNEVEN_PACE * life_size)
+    return lifelike(works) if run == "lifelike" else works
+
+
 def measure(name: str, machine: Machine, run: str, seed: int, life_size: bool = False) -> Figures:
     workload = WORKLOADS[name]
     tree = workload.tree(machine, seed)
     earlier = None if run == "cold" else workload.tree(machine, seed, stale=run == "stale")
-    outcome = simulate(tree, earlier, life_size)
+    outcome = simulate(tree, build_of(name, machine, run, seed, life_size), earlier, life_size)
     work = sum(phase.seconds for source in tree.sources for phase in source.runs())
     return Figures(
         outcome.seconds,
@@ -126,15 +166,32 @@ def waste_of(runs: Sequence[Figures]) -> str:
     ) + f", {kills} OVER THE LIMIT" * bool(kills)
 
 
-def compare(name: str, machine: Machine, seeds: Sequence[int]) -> None:
+def scored_runs(name: str) -> dict[str, Figures]:
+    runs = ("warm",) if name == "large" else _RUNS
+    return {run: measure(name, WORKLOADS[name].machine, run, seed=1) for run in runs}
+
+
+def save_scores() -> None:
+    scores = {n: {run: round(f.floors, 3) for run, f in scored_runs(n).items()} for n in WORKLOADS}
+    SCORES_FILE.write_text(json.dumps(scores, indent=2) + "\n")
+
+
+def compare(name: str, machine: Machine, seeds: Sequence[int], with_offline: bool) -> None:
+    @functools.cache
+    def offline_seconds(run: str, seed: int) -> float:
+        works = build_of(name, machine, run, seed, life_size=False)
+        return best_seconds(works, machine.cpus, machine.replayed_mib * _MIB)
+
     for run in _RUNS:
         runs = [measure(name, machine, run, seed) for seed in seeds]
         floors = [figures.floors for figures in runs]
-        print(
-            f"{name:<11}{run:<6} mean {statistics.mean(floors):.3f} floors, "
-            f"worst {max(floors):.3f}, {waste_of(runs)}{' (held out)' * WORKLOADS[name].held_out}",
-            flush=True,
+        line = (
+            f"{name:<11}{run:<9} mean {statistics.mean(floors):.3f} floors, worst {max(floors):.3f}"
         )
+        if with_offline:
+            best = sum(offline_seconds(run if run == "lifelike" else "", seed) for seed in seeds)
+            line += f", {sum(figures.seconds for figures in runs) / best:.3f} offline plans"
+        print(f"{line}, {waste_of(runs)}{' (held out)' * WORKLOADS[name].held_out}", flush=True)
 
 
 def compare_with_fixed(name: str, usual: Machine, seeds: Sequence[int]) -> None:
@@ -166,7 +223,7 @@ def show_scale() -> None:
             tree.add_family(f"{kind}/{{trace}}_{{index}}.{suffix}", kind, round(jobs * share))
         tree.add_family("attention/{trace}_{index}.cu", "attention", jobs - len(tree.sources))
         began = time.process_time()
-        outcome = simulate(tree)
+        outcome = simulate(tree, works_of(tree))
         each = (time.process_time() - began) / outcome.decisions
         print(
             f"{jobs:>6} jobs: {outcome.decisions} decisions of {each * 1000:.2f} ms, "
@@ -199,17 +256,24 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many, from 1")
     parser.add_argument("--limits", action="store_true", help="against the best fixed -j")
     parser.add_argument("--scale", action="store_true", help="time a decision on 256 CPUs")
+    parser.add_argument("--offline", action="store_true", help="also against the offline plan")
+    parser.add_argument("--save", action="store_true", help="write the scores for the tests")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if options.save:
+        return save_scores()
     if options.scale:
         show_history_scale()
         return show_scale()
     for_tuning = [name for name in WORKLOADS if not WORKLOADS[name].held_out and name != "large"]
     for name in options.workloads or for_tuning:
         machine = chosen_machine(WORKLOADS[name].machine, options)
-        show = compare_with_fixed if options.limits else compare
-        show(name, machine, range(1, options.seeds + 1))
+        seeds = range(1, options.seeds + 1)
+        if options.limits:
+            compare_with_fixed(name, machine, seeds)
+        else:
+            compare(name, machine, seeds, options.offline)
 
 
 if __name__ == "__main__":

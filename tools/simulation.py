@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import Variant
 from jobserver.report.work import Step, Work
-from jobserver.scheduler import Fault, Job, Node, Order, Phase, Place, Scheduler, State
+from jobserver.scheduler import Fault, Job, Node, Order, Phase, Place, Scheduler, State, Supply
 from jobserver.scheduler.budget import MemoryReading, room_for
-from jobserver.scheduler.pacing import look_ahead
+from jobserver.scheduler.slots import look_ahead
 
 
 @dataclass
@@ -64,11 +64,13 @@ class Simulation:
     fill_rate: float = 0.0  # as in MemoryReading, and so is `code`
     code: float = 0.0
     other_bytes: float = 0.0  # held by the build tools and the wrapper
+    job_bytes: float = 0.0  # and by each job's shell and driver, begun or not
     busy_loops: int = 0  # outside processes that compete for the CPUs
     under_make: bool = False  # a job appears only when it gets a token, and starts at once
 
     def __post_init__(self) -> None:
-        self.scheduler = Scheduler(self.cpus)
+        self.scheduler = Scheduler()
+        self._tokens = 0
         self.outcome = Outcome()
         self._now = 0.0
         self._reading_due = math.inf
@@ -104,7 +106,7 @@ class Simulation:
                 if curve := self.remembered(work, step):
                     job.remembered[step.tool] = curve
             self._jobs[job] = _JobRun(work, job, deque(work.stages))
-            self.scheduler.add(job, self.scheduler.root, self._now)
+            self.scheduler.add(job, self.scheduler.slots.root, self._now)
 
     @property
     def _tokens_out(self) -> int:
@@ -113,11 +115,8 @@ class Simulation:
 
     def _offer_tokens(self) -> None:
         """As the wrapper's pool does."""
-        if not self._has_ready_work():
-            return
-        demand = self.scheduler.demand()
-        tokens = self.cpus - max(demand.load, 1 - demand.most_lent)
-        while self._has_ready_work() and len(self._jobs) <= tokens:
+        most_jobs = self._tokens_out + self._tokens + 1
+        while self._has_ready_work() and len(self._jobs) < most_jobs:
             work, node = self._unseen.popleft(), Node()
             node.has_token, node.state = True, State.RUNNING
             self._jobs[node] = _JobRun(work, node, deque(work.stages))
@@ -128,9 +127,12 @@ class Simulation:
         scheduler, outcome = self.scheduler, self.outcome
         outcome.decisions += 1
         held = sum(phase.size for phase in scheduler.started)
-        free = self.limit - self.other_bytes - held
+        free = self.limit - self.other_bytes - self.job_bytes * len(self._jobs) - held
         room = room_for(MemoryReading(free, self.limit, self.fill_rate, self.code), held)
-        for order, node in scheduler.decide(self._now, room, self.cpus - self._tokens_out):
+        supply = Supply(self.cpus, self._tokens_out, has_token_client=self.under_make)
+        decision = scheduler.decide(self._now, room, supply)
+        self._tokens = decision.tokens
+        for order, node in decision.orders:
             if order is Order.START and isinstance(node, Job):
                 self._later(self._advance, self._jobs[node])
             elif order is Order.RESTART and isinstance(node, Phase):

@@ -3,12 +3,12 @@
 Who holds a token when: the command starts in one slot that no token stands for. A client takes a
 token for each further job and gives it back as the job ends. Whatever waits at the gate never
 touches one: the scheduler counts its slot, and the pool offers that many fewer. So each decision
-runs between `slots()`, which says how many slots the tree may fill, and `settle()`, which offers
-clients the rest.
+runs between `gather()`, which counts the tokens, and `settle()`, which offers clients the rest.
 """
 
 import contextlib
 import fcntl
+import math
 import os
 import sys
 import termios
@@ -23,16 +23,22 @@ class Pool(ABC):
     path: str  # of the fifo that tokens are taken from
     returns_path: str  # and of the one that gated clients give them back to
     out = 0  # tokens that clients hold, as far as we can know
+    offered = 0  # and that wait in the fifo
 
     def __init__(self) -> None:
         self.fd = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
 
     @abstractmethod
-    def slots(self, cap: int, load: int, wanted: int) -> int:
-        """`wanted` is how many things wait for a slot."""
+    def gather(self, cap: int, load: int, waiting: int) -> float:
+        """Gets tokens for the `waiting` before clients can. Returns the slots that there are."""
 
     @abstractmethod
-    def settle(self, cap: int, load: int, most_lent: int) -> None: ...
+    def settle(self, load: int, tokens: int) -> None:
+        """Keeps what `load` slots need, and offers clients that many `tokens`."""
+
+    @abstractmethod
+    def awaits_token(self, cap: int, load: int, wants_slot: bool) -> bool:
+        """Whether a token that arrives in the fifo must wake us."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -61,7 +67,6 @@ class OwnPool(Pool):
             os.mkfifo(path, 0o600)
         super().__init__()
         self.returns_fd = os.open(self.returns_path, os.O_RDWR | os.O_NONBLOCK)
-        self.offered = 0
 
     def collect_returns(self, known_to_be_held: Callable[[], int]) -> int:
         """Returns how many tokens were out until now."""
@@ -73,19 +78,30 @@ class OwnPool(Pool):
         were_out, self.out = self.out, max(self.out - returned, min(self.out, held))
         return were_out
 
-    def slots(self, cap: int, load: int, wanted: int) -> int:
+    def gather(self, cap: int, load: int, waiting: int) -> float:
         self._count_offer()
-        if self.offered and (wanted or self.offered > cap - load - self.out):
-            taken = len(_take(self.fd, _CHUNK))
-            self.out = max(0, self.out + self.offered - taken)
-            self.offered = 0
-        return cap - self.out
+        if waiting:
+            self._withdraw()
+        return math.inf
 
-    def settle(self, cap: int, load: int, most_lent: int) -> None:
-        free = cap - max(load, 1 - most_lent) - self.out
-        if free > self.offered:
+    def settle(self, load: int, tokens: int) -> None:
+        if tokens < self.offered:
+            tokens -= self._withdraw()
+        if tokens > self.offered:
             with contextlib.suppress(BlockingIOError):
-                self.offered += os.write(self.fd, b"+" * (free - self.offered))
+                self.offered += os.write(self.fd, b"+" * (tokens - self.offered))
+
+    def awaits_token(self, cap: int, load: int, wants_slot: bool) -> bool:
+        """A client with no gate returns its tokens to the fifo itself."""
+        return not self.offered and (
+            load + self.out > cap or (load + self.out == cap and self.out > 0)
+        )
+
+    def _withdraw(self) -> int:
+        """Returns how many clients took since the last count."""
+        taken = self.offered - len(_take(self.fd, _CHUNK)) if self.offered else 0
+        self.out, self.offered = max(0, self.out + taken), 0
+        return taken
 
     def _count_offer(self) -> None:
         present = int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
@@ -106,20 +122,24 @@ class OuterPool(Pool):
         super().__init__()
         self._held = b""
 
-    def slots(self, cap: int, load: int, wanted: int) -> int:
-        missing = min(cap, load + wanted) - 1 - len(self._held)
+    def gather(self, cap: int, load: int, waiting: int) -> float:
+        missing = min(cap, load + waiting) - 1 - len(self._held)
         if missing > 0:
             self._held += _take(self.fd, missing)
-        return min(cap, 1 + len(self._held))
+        return 1 + len(self._held)
 
-    def settle(self, cap: int, load: int, most_lent: int) -> None:
+    def awaits_token(self, cap: int, load: int, wants_slot: bool) -> bool:
+        """If nothing could start, we would take a token, put it back, and wake at once."""
+        return wants_slot and 1 + len(self._held) <= load < cap
+
+    def settle(self, load: int, tokens: int) -> None:
         needed = max(0, load - 1)
         if len(self._held) > needed:
             os.write(self.fd, self._held[needed:])
             self._held = self._held[:needed]
 
     def close(self) -> None:
-        self.settle(0, 0, 0)
+        self.settle(0, 0)
         os.close(self.fd)
 
 

@@ -1,14 +1,15 @@
 """All policy. It is pure: events, readings and the time go in, and orders come out."""
 
 from jobserver.scheduler.budget import MemoryReading, Room
-from jobserver.scheduler.core import Demand, Scheduler
-from jobserver.scheduler.nodes import Job, Kind, Node, Order, Phase, Place, Role, State
-from jobserver.scheduler.retries import Fault
+from jobserver.scheduler.core import Decision, Scheduler
+from jobserver.scheduler.guard import Fault
+from jobserver.scheduler.model import Job, Kind, Node, Order, Phase, Place, Role, Standing, State
+from jobserver.scheduler.slots import Supply
 from jobserver.scheduler.stalls import Activity
 
 __all__ = [
     "Activity",
-    "Demand",
+    "Decision",
     "Fault",
     "Job",
     "Kind",
@@ -20,5 +21,7 @@ __all__ = [
     "Role",
     "Room",
     "Scheduler",
+    "Standing",
     "State",
+    "Supply",
 ]

@@ -1,10 +1,11 @@
 """Turns a reading of the machine's memory into the budget for all phases together."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobserver.scheduler import tuning
-from jobserver.scheduler.nodes import Kind, Phase, State
+from jobserver.scheduler.model import Phase, State
 from jobserver.system.limits import FILL_RATE
 
 
@@ -44,8 +45,7 @@ def room_for(reading: MemoryReading, held: float) -> Room:
         max(0.0, min(budget, reading.ceiling)),
         free,
         limit,
-        outside_pressure=reading.outside > limit * tuning.OUTSIDE_SHARE
-        and free < margin * tuning.NEARLY_GONE,
+        outside_pressure=reading.outside > limit * tuning.OUTSIDE_SHARE and free < margin / 2,
         may_swap=reading.swap > limit * tuning.MOST_MARGIN,
         temporaries=reading.temporaries,
         overdraft=min(overdraft, max(0.0, reading.ceiling - budget)),
@@ -58,17 +58,27 @@ def _margin(reading: MemoryReading, fill_rate: float) -> float:
     They can share it, since the kernel evicts code before it kills, and a burst is soon dealt with.
     """
     limit = reading.limit
-    sudden = min(fill_rate * tuning.MARGIN_SECONDS, limit * tuning.MOST_MARGIN)
-    return max(sudden, limit * tuning.LEAST_MARGIN + min(reading.code, limit * tuning.MOST_CODE))
+    sudden = min(fill_rate * 2 * tuning.SHORTEST_INTERVAL, limit * tuning.MOST_MARGIN)
+    return max(sudden, limit * tuning.LEAST_MARGIN + min(reading.code, limit * tuning.NOTABLE))
 
 
-def is_hopeless(phase: Phase, room: Room) -> bool:
-    """Whether the kernel is about to kill a compile that no other phase can make room for.
-
-    Swap is never part of the budget, but a compile that would have finished in it still should.
-    """
-    if phase.state is not State.RUNNING or phase.kind is Kind.STEP or not phase.gated:
-        return False
-    reach = phase.trace.growth(tuning.LAST_STRETCH) * tuning.LAST_REACTION
-    is_large = phase.size > room.limit * tuning.NOTABLE
-    return is_large and room.free < tuning.LAST_MARGIN + reach and not room.may_swap
+def seconds_to_next_reading(
+    started: Iterable[Phase], room: Room, fill_rate: float, has_unwatched_extras: bool
+) -> float:
+    """Soon enough for the growth that we have seen, and for the fastest that there could be."""
+    youngest, free, growth = math.inf, room.budget, 0.0
+    for phase in started:
+        free -= phase.size
+        if phase.state is State.RUNNING:
+            youngest = min(youngest, phase.age)
+            growth += phase.trace.growth(tuning.LONGEST_INTERVAL)
+    # A young phase may be a short one, whose curve needs points too. But not too many.
+    for_its_curve = max(youngest * tuning.INTERVAL_PER_AGE, 4 * tuning.SHORTEST_INTERVAL)
+    intervals = [tuning.LONGEST_INTERVAL, for_its_curve]
+    if growth:
+        intervals.append(free / growth / 4)  # it may double twice
+    if fill_rate:
+        intervals.append(room.free / fill_rate / 2)
+    if fill_rate and has_unwatched_extras:  # a heavy step has to be found while it is small
+        intervals.append(room.budget * tuning.NOTABLE / fill_rate)
+    return max(min(intervals), tuning.SHORTEST_INTERVAL)

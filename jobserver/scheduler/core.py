@@ -6,79 +6,52 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
-from jobserver.scheduler import tuning
-from jobserver.scheduler.admission import Admission, reuses_parent_slot
-from jobserver.scheduler.budget import Room, is_hopeless
+from jobserver.scheduler import guard, sharing, tuning
+from jobserver.scheduler.budget import Room, seconds_to_next_reading
 from jobserver.scheduler.forecast import Forecaster
-from jobserver.scheduler.nodes import DYING, Job, Kind, Node, Order, Phase, Place, State
+from jobserver.scheduler.guard import Fault
+from jobserver.scheduler.model import DYING, Job, Kind, Node, Order, Phase, Place, Standing, State
 from jobserver.scheduler.outsiders import Outsiders
-from jobserver.scheduler.pacing import seconds_to_next_reading
-from jobserver.scheduler.relief import last_victim, relieve, to_thin_out
-from jobserver.scheduler.retries import Fault, deserves_retry
-from jobserver.scheduler.slots import Slots
-from jobserver.scheduler.stalls import Activity, StallClock, longest_awaited
+from jobserver.scheduler.plan import Plan
+from jobserver.scheduler.queue import Queue
+from jobserver.scheduler.sharing import Share
+from jobserver.scheduler.slots import Slots, Supply
+from jobserver.scheduler.stalls import StallClock, longest_awaited
 from jobserver.scheduler.turns import Turns
-from jobserver.scheduler.waste import Waste
-from jobserver.scheduler.widening import beyond_typed_width
-
-Orders = list[tuple[Order, Node]]
 
 
-class Demand(NamedTuple):
-    """What the build's tree uses and wants, for whoever hands out the slots."""
+class Decision(NamedTuple):
+    """What the wrapper is to do now."""
 
+    orders: list[tuple[Order, Node]]
+    tokens: int  # to have on offer
     load: int  # slots in use, without the tokens that clients hold
-    waiting_jobs: int
-    waiting_phases: int
-    paused: int
+    cap: int  # slots that may be in use, with them
+    wants_slot: bool  # something could start, if it had one
     short_of_memory: bool  # a CPU went unused, or to lighter work, for want of it
-    most_lent: int  # how many tokens of jobs that wait for memory may go to other jobs now
-    extra_token: bool  # offer one above the cap, to end a stall
-    stalls_broken: int  # by starting or resuming something
-    holds_up_jobs: bool  # jobs that have slots may be idle, behind a phase that has none
-
-    @property
-    def wanted(self) -> int:
-        return self.waiting_jobs + self.waiting_phases + self.paused
+    is_tight: bool  # whatever waits should hold as little memory as it can
+    exceeds_cap: bool  # to end a stall
+    share: Share  # for the other builds of a named pool
 
 
 class Scheduler:
-    """`most_jobs` bounds the jobs under way, running or not, where processes or room are scarce."""
-
-    def __init__(self, cpus: int, seed: int = 0, most_jobs: float = math.inf) -> None:
-        self.cpus = cpus
+    def __init__(self, seed: int = 0) -> None:
         self.slots = Slots()
         self.forecaster = Forecaster()
+        self.queue = Queue(self.forecaster)
         self.turns = Turns()
-        # Dictionaries as ordered sets, so that decisions can be repeated.
-        self.started: dict[Phase, None] = {}
-        self.waiting_phases: dict[Phase, None] = {}
-        self.waiting_jobs: dict[Job, None] = {}
-        self.alone_and_out_of_memory: Phase | None = None
-        self.cluster_is_full = False  # then jobs that would compile through sccache wait
-        self.most_jobs = most_jobs
-        self._typed_width = math.inf
+        self.stall = StallClock()
+        self.started: dict[Phase, None] = {}  # an ordered set, so that decisions can be repeated
+        self.deferred: dict[Node, None] = {}
         self.room = Room(math.inf)
+        self.stuck: Phase | None = None  # it is out of memory, and no other phase can make room
         self._outsiders = Outsiders(seed)
-        self._waste = Waste()
-        self._stall = StallClock()
-        self._stalls_broken = 0
-        self._make_wants_token = False
-        self._extra_token = False
-        self._heaviest_refused = 0.0  # the peak of a phase that waits for memory
-        self._stopping: dict[Phase, float] = {}  # until when each may not have had our signal yet
+        self._refused: list[float] = []  # the peaks of the phases that wait for memory
         self._serials = itertools.count(1)
-        self._has_news = False  # a reading since relief was last considered
         self._assess_due = 0.0
+        self._seconds_to_spare = math.inf
 
     # Events
-
-    def set_widths(self, cpus: int, typed_width: float) -> None:
-        """`typed_width` is how many jobs the build would run at once without us."""
-        self.cpus, self._typed_width = cpus, typed_width
-
-    def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
-        self.forecaster.learn_from_history(source, tool, curve)
 
     def add(self, node: Node, parent: Node | None, now: float) -> None:
         node.serial = next(self._serials)
@@ -86,7 +59,7 @@ class Scheduler:
         node.position = node.position or (parent and parent.position) or node.serial
         self.slots.attach(node, parent)
         self.forecaster.meet(node)
-        self._enqueue(node)
+        self.queue.add(node)
         if isinstance(node, Job):
             self.turns.join(node)
 
@@ -101,26 +74,28 @@ class Scheduler:
         self._start(phase, now)
         phase.age = age
 
-    def hold(self, node: Node) -> None:
+    def hold(self, node: Node, unless_stalled: bool = False) -> None:
         """Do not start this node, if it is still at the gate, until it is released."""
-        if node.state is State.WAITING:
+        if not node.has_begun:
             self._dequeue(node)
             self.slots.move(node, State.HELD)
+            if unless_stalled:
+                self.deferred[node] = None
 
-    def release(self, jobs: Sequence[Node]) -> None:
-        """`jobs` are held, and in the order that their build tool wanted them."""
-        for job, serial in zip(jobs, sorted(job.serial for job in jobs), strict=True):
-            job.position = serial if job.position == job.serial else job.position
-            job.serial = serial
-            self.slots.move(job, State.WAITING)
-            self._enqueue(job)
+    def release(self, nodes: Sequence[Node]) -> None:
+        """They are held, and in the order that their build tool wanted them."""
+        for node, serial in zip(nodes, sorted(node.serial for node in nodes), strict=True):
+            node.position = serial if node.position == node.serial else node.position
+            node.serial = serial
+            self._dequeue(node)
+            self.slots.move(node, State.WAITING)
+            self.queue.add(node)
 
     def observe(self, phase: Phase, size: float, now: float, starved: float = 0.0) -> None:
         """`starved` is how long the phase has waited for a CPU since it was last observed."""
-        self._advance(phase, now, starved)
+        phase.advance(now, starved)
         phase.size, phase.returning = size, 0.0
         phase.had_company |= len(self.started) > 1
-        self._has_news = True
         if phase.state is State.RUNNING:
             phase.trace.add(phase.age, phase.total)
 
@@ -130,25 +105,17 @@ class Scheduler:
 
     def observe_threads(self, phase: Phase, cpus_wanted: float) -> None:
         if phase.gated:
-            self.slots.charge(phase, max(1, min(self.cpus, round(cpus_wanted))))
-
-    def observe_activity(self, activity: Activity, make_wants_token: bool, now: float) -> None:
-        """`make_wants_token`: a make runs fewer jobs than its own -j, and the pool is empty."""
-        self._stall.observe(activity, now)
-        self._make_wants_token = make_wants_token
-        self._extra_token = False
+            self.slots.charge(phase, max(1, min(self.slots.supply.cpus, round(cpus_wanted))))
 
     def cannot_restart(self, phase: Phase) -> None:
         """It has consumed input that it could not read again. If we meant to, it is now paused."""
         phase.restartable = False
-        self._has_news = True
         if phase.state is State.RESTARTING:
             self.slots.move(phase, State.PAUSED)
 
     def conclude(self, phase: Phase, now: float, peak: float = 0.0) -> Curve:
         """Learn from a phase that succeeded. `peak` is the kernel's figure, if there is one."""
-        self._advance(phase, now)
-        self._waste.keep(phase.age)
+        phase.advance(now)
         trace = phase.trace
         trace.add(max(phase.age, 1e-3), trace.sizes[-1] if trace.peak else peak)
         curve = trace.curve().simplified()
@@ -160,25 +127,19 @@ class Scheduler:
 
     def retry(self, phase: Phase, fault: Fault, now: float) -> bool:
         """A phase has died for want of memory. Returns whether it now waits for another try."""
-        if not deserves_retry(phase, fault, self.room.limit):
+        if not guard.deserves_retry(phase, fault, self.room.limit):
             return False
         tries = phase.tries
-        if tries.count or not tries.thinned_out:
-            self._waste.lose(phase.age, self.room.budget)
-        if phase.trace.peak >= tries.reached:
-            growth = 1.0 if fault is Fault.OUR_KILL else tuning.GROWTH_UNSEEN
-            phase.whole = None
-            tries.curve = self.forecaster.whole(phase).scaled(growth)
-            tries.reached = phase.trace.peak * growth
+        self.forecaster.note_cut_short(phase, was_seen=fault is Fault.OUR_KILL)
         tries.count += 1
         tries.kernel_kills += fault is Fault.KERNEL_KILL
-        tries.alone |= fault is Fault.ALLOCATION or tries.kernel_kills == tuning.MOST_KERNEL_KILLS
-        tries.alone |= tries.count >= tuning.MOST_RESTARTS and not phase.yielding
-        self.forecaster.stop(phase)
+        is_worn = tries.count >= tuning.MOST_RESTARTS and not self._outsiders.has_made_way(phase)
+        if is_worn or fault is Fault.ALLOCATION or tries.kernel_kills == tuning.MOST_KERNEL_KILLS:
+            phase.standing = Standing.ALONE
         del self.started[phase]
         self.slots.move(phase, State.WAITING)
         self.slots.charge(phase, 1)
-        self._enqueue(phase)
+        self.queue.add(phase)
         phase.kind = Kind.COMPILE  # even a preprocessor has now shown that it needs room
         phase.waiting_since = now
         phase.begin_try()
@@ -188,269 +149,190 @@ class Scheduler:
         if node.state is State.ENDED:
             return
         self._dequeue(node)
+        self.forecaster.part(node)
         if isinstance(node, Phase):
-            self.forecaster.stop(node)
             self.started.pop(node, None)
         elif isinstance(node, Job):
             self.turns.leave(node)
-            if not node.has_begun:
-                self.forecaster.leave_queue(node)
         self.slots.remove(node)
-        self._stall.note_progress(now)
+        self.stall.note_progress(now)
 
     # Questions
 
     @property
-    def root(self) -> Node:
-        """The command's own slot."""
-        return self.slots.root
-
-    @property
-    def most_lent(self) -> int:
-        """How many jobs may wait for memory, while other jobs use their slots."""
-        wanted = tuning.LENT_PER_CPU * self.cpus + tuning.LEAST_LENT
-        return int(max(0, min(wanted, self.most_jobs - self.cpus)))
-
-    def demand(self) -> Demand:
-        paused = [phase for phase in self.started if phase.state is State.PAUSED]
-        lends = not self.turns.step_under_way and self._lighter_work_would_fit(paused)
-        return Demand(
-            self.slots.load,
-            len(self.waiting_jobs),
-            len(self.waiting_phases),
-            len(paused),
-            bool(self._heaviest_refused),
-            self.most_lent if lends else 0,
-            self._extra_token,
-            self._stalls_broken,
-            any(phase.holds_up_jobs for phase in itertools.chain(self.waiting_phases, paused)),
-        )
-
-    def phases_beside_a_sibling(self, waiting_too: bool) -> int:
-        """How many phases share a parent with an earlier one."""
-        phases = [*self.started, *(self.waiting_phases if waiting_too else ())]
-        parents = [phase.parent for phase in phases if phase.parent]
-        return len(parents) - len(set(parents))
-
-    def expected(self, phase: Phase) -> Curve | None:
-        """The whole curve of a phase, as far as anything is known."""
-        return self.forecaster.whole(phase) if phase.trace.peak else self.forecaster.expect(phase)
-
-    def peaks_ahead(self) -> list[float]:
-        return [self.forecaster.future(phase).peak for phase in self.started]
+    def waiting(self) -> int:
+        """How many jobs and phases want a slot."""
+        return len(self.queue.jobs) + len(self.queue.phases) + len(self._paused())
 
     def next_reading(self, fill_rate: float = 0.0, has_unwatched_jobs: bool = False) -> float:
         """Seconds until memory should be read again. `fill_rate` is the fastest it could go."""
-        room = self.room
-        interval = seconds_to_next_reading(self.started, room.budget)
-        if self._stopping:
-            interval = min(interval, tuning.STOPPING_INTERVAL)
-        if fill_rate:
-            interval = min(interval, room.free / fill_rate / tuning.READINGS_AT_FULL_SPEED)
-            if has_unwatched_jobs and self._typed_width < self.cpus:
-                # One of them may be a heavy step, which has to be found while it is small.
-                interval = min(interval, room.budget * tuning.UNRECOVERABLE_SHARE / fill_rate)
-        if self.alone_and_out_of_memory and room.free < fill_rate * tuning.LAST_STRETCH:
+        if self.stuck and self.room.free < fill_rate * tuning.REACTION:
             return tuning.LAST_INTERVAL
-        return max(interval, tuning.SHORTEST_INTERVAL)
-
-    def next_look_at_activity(self) -> float:
-        """The time at which `observe_activity` is next worth its cost."""
-        return self._stall.next_look
+        supply = self.slots.supply
+        has_unwatched_extras = has_unwatched_jobs and supply.typed_width < supply.cpus
+        seconds = seconds_to_next_reading(self.started, self.room, fill_rate, has_unwatched_extras)
+        if self.slots.stopping:  # its CPU is about to come free
+            return min(seconds, tuning.REACTION / 2)
+        return min(seconds, max(self._seconds_to_spare, tuning.REACTION))
 
     # The decision
 
-    def decide(self, now: float, room: Room, slots: int, spare: int = 0) -> Orders:
-        """What to do now.
-
-        `slots` is what the tree may fill: the cap less the tokens that clients hold. Phases may
-        also use `spare` slots, whose holders are waiting for them.
-        """
-        if room.budget != self.room.budget:
-            self._has_news = True
-            # The budget dips while a phase's memory is on its way back. That is no outside process.
-            if not any(phase.returning for phase in self.started):
-                self._outsiders.note_budget(room.budget, now)
-        self.room = room._replace(overdraft=0.0) if self._outsiders.are_moving(now) else room
-        self._stopping = {phase: until for phase, until in self._stopping.items() if until > now}
-        reserve = self._waste.reserve(self.started, room.budget)
-        admission = Admission(self.forecaster, self.started, room, reserve, self.cpus)
-        orders = self._keep_inside_budget(admission, reserve, now, slots + spare)
-        if now >= self._assess_due:
-            self._assess_due = now + tuning.ASSESS_SECONDS
-            self._reassess_some()
-        started = [*self._start_eager_jobs(now), *self._admit(admission, now, slots, spare)]
-        return [*orders, *((Order.START, node) for node in started), *self._break_stall(now)]
-
-    def _lighter_work_would_fit(self, paused: Sequence[Phase]) -> bool:
-        """A make cannot take a job back, so it gets a lent token only if that may be of use."""
-        peaks = (self.forecaster.future(phase).peak for phase in paused)
-        lightest = self.forecaster.lightest_peak
-        if lightest >= max([self._heaviest_refused, *peaks]) * tuning.AS_HEAVY:
-            return False
-        return lightest + sum(phase.size for phase in self.started) <= self.room.budget
-
-    def _has_cpu(self, phase: Phase, slots: int) -> bool:
-        lingering = len(self._stopping) - (phase in self._stopping)
-        return self.slots.load < slots and self.slots.computing + lingering < self.cpus
-
-    def _keep_inside_budget(
-        self, admission: Admission, reserve: float, now: float, slots: int
-    ) -> Orders:
-        phases, room = list(self.started), self.room
-        has_news, self._has_news = self._has_news, False
-        too_wide = beyond_typed_width(phases, self._typed_width, room.budget)
-        all_run = all(phase.state is State.RUNNING for phase in phases)
-        is_tight = (
-            has_news and sum(phase.size for phase in phases) >= room.budget * tuning.WORTH_A_LOOK
+    def decide(self, now: float, room: Room, supply: Supply) -> Decision:
+        self.turns.step_under_way = supply.step_under_way
+        cap, budget = self._share_of_pool(supply, room.budget)
+        self.room = room = self._outsiders.follow(room._replace(budget=budget), self.started, now)
+        self.slots.open(supply, cap, room.budget, [*self.started, *self.queue.phases], now)
+        held_back = guard.beyond_typed_width(self.started, supply.typed_width, room.budget)
+        held_back.update(p for p in self.started if self._outsiders.still_yields(p, budget, now))
+        held_back = {phase for phase in held_back if phase.may_pause}
+        plan = Plan(self.forecaster, self.started, held_back, room, supply.cpus)
+        orders = [*self._follow(plan, now), *((Order.START, n) for n in self._admit(plan, now))]
+        self._seconds_to_spare = plan.seconds_to_spare()
+        ends_stall = list(self._break_stall(now))
+        paused = self._paused()
+        lends = not self.turns.step_under_way and self._lighter_work_would_fit(plan)
+        tokens = self.slots.tokens_to_offer(lends, self.stall.wants_extra_token)
+        return Decision(
+            orders + ends_stall,
+            tokens,
+            self.slots.own_load,
+            self.slots.cap,
+            wants_slot=bool(self.waiting and not (self._refused or paused)),
+            short_of_memory=bool(self._refused),
+            is_tight=bool(self._refused or paused or self.stuck),
+            exceeds_cap=bool(ends_stall) or self.slots.has_given_extra_token,
+            share=self._describe(supply, tokens),
         )
-        if all_run and not (is_tight or too_wide or self.alone_and_out_of_memory):
-            return []
-        stopped, victims, alone = relieve(
-            phases, too_wide, room, reserve, self.forecaster.future, admission.outlook
-        )
-        if not victims:
-            victims = to_thin_out(stopped - too_wide, phases, now)
-            for phase in victims:
-                phase.tries.thinned_out = True
-        if alone and room.outside_pressure and self._outsiders.make_way(alone, room.budget, now):
-            victims = [alone] if alone.restartable and not alone.children else []
-        stopped.update(p for p in phases if self._outsiders.still_yields(p, room.budget, now))
-        # A phase with gated children waits for them, and stopping it would stop them too.
-        stopped = {
-            phase for phase in stopped if not (phase.awaited or phase.children or phase.has_workers)
-        }
-        self.alone_and_out_of_memory = alone = None if alone in stopped else alone
-        orders: Orders = []
-        if alone and not victims and is_hopeless(alone, room):
-            if victim := last_victim(alone, phases):
-                victims = [victim]
+
+    def _follow(self, plan: Plan, now: float) -> Iterator[tuple[Order, Node]]:
+        """The orders for the phases that have begun."""
+        room = self.room
+        also_stopped, victims, stuck = guard.relieve(plan, room, now)
+        stopped = {*plan.stopped, *also_stopped}
+        if stuck and room.outside_pressure and self._outsiders.make_way(stuck, room.budget, now):
+            victims = [stuck] if stuck.restartable and not stuck.children else []
+            stopped.add(stuck)
+        self.stuck = stuck = None if stuck in stopped and stuck and stuck.may_pause else stuck
+        if stuck and not victims and guard.is_hopeless(stuck, room):
+            has_company = any(p.size and p.head is not stuck.head for p in self.started)
+            if has_company and (itself := guard.making_way(stuck)):
+                victims = [itself]
             else:
-                self._stop(alone, State.GIVEN_UP, now)
-                orders.append((Order.GIVE_UP, alone))
+                yield self._stop(stuck, Order.GIVE_UP, now)
         for phase in victims:
-            self._stop(phase, State.RESTARTING, now)
-            orders.append((Order.RESTART, phase))
-        for phase in phases:
-            if phase.state is State.RUNNING and phase in stopped:
-                self._stop(phase, State.PAUSED, now)
-                orders.append((Order.PAUSE, phase))
-        for phase in phases:
+            yield self._stop(phase, Order.RESTART, now)
+        for phase in self.started:
+            if phase.state is State.RUNNING and phase in stopped and phase.may_pause:
+                yield self._stop(phase, Order.PAUSE, now)
+        for phase in self._paused():
             needs_cpu = phase.cpus and self.slots.computing and not phase.children
-            may_run = not needs_cpu or self._has_cpu(phase, slots)
-            if phase.state is State.PAUSED and phase not in stopped and may_run:
-                self._resume(phase, now)
-                orders.append((Order.RESUME, phase))
-        return orders
+            may_run = not needs_cpu or self.slots.has_room_for(phase)
+            if may_run and not (phase in stopped and phase.may_pause):
+                yield self._resume(phase, now)
 
-    def _reassess_some(self) -> None:
-        """A few at a time, so that a decision's cost is bounded."""
-        for job in list(itertools.islice(self.waiting_jobs, tuning.ASSESSED_AT_ONCE)):
-            if not job.remembered:
-                self.forecaster.assess(job)
-            self.waiting_jobs[job] = self.waiting_jobs.pop(job)
-
-    def _start_eager_jobs(self, now: float) -> Iterator[Node]:
-        for job in [job for job in self.waiting_jobs if job.eager]:
-            if not job.cpus or reuses_parent_slot(job):
-                self._start(job, now)
-                yield job
-
-    def _admit(self, admission: Admission, now: float, slots: int, spare: int) -> Iterator[Node]:
-        if not self.waiting_phases:
-            self._heaviest_refused = 0.0
-        if self.slots.load >= slots + spare or not (self.waiting_phases or self.waiting_jobs):
+    def _admit(self, plan: Plan, now: float) -> Iterator[Node]:
+        if now >= self._assess_due:
+            self._assess_due = now + tuning.REACTION
+            self.queue.reassess_some()
+        for job in [job for job in self.queue.jobs if job.eager]:
+            if not job.cpus or job.reuses_parent_slot:
+                yield self._start(job, now)
+        if self.slots.is_full and self.queue.phases:
             return
-        waiting = admission.in_turn(self.waiting_phases, self.waiting_jobs, self.turns.allows, now)
-        for node in waiting:
-            if isinstance(node, Phase):
-                admitted = (
-                    self._has_cpu(node, slots + spare)
-                    and not self._outsiders.still_yields(node, self.room.budget, now)
-                    and admission.admits_phase(node)
-                )
-            else:
-                assert isinstance(node, Job)
-                may_lend = reuses_parent_slot(node) or self._may_lend_to(node, slots)
-                may_lend &= not (self.cluster_is_full and node.cached)
-                admitted = self.slots.load < slots and may_lend and admission.admits_job(node)
-            if admitted:
-                self._start(node, now)
-                yield node
-                if self.slots.load >= slots + spare:
-                    break
-        self._heaviest_refused = max(admission.backlog, default=0.0)
+        # Temporaries on tmpfs go only when their job ends, so those jobs must end first.
+        is_cluttered = self.room.temporaries > self.room.budget * tuning.TEMPORARIES_SHARE
+        paused, refused = len(self._paused()), len(plan.refused)
 
-    def _may_lend_to(self, job: Job, slots: int) -> bool:
-        """In a slot that an earlier job has lent, a job gets ahead of its turn."""
-        if job.spawner and self.turns.step_under_way:
-            paused = sum(phase.state is State.PAUSED for phase in self.started)
-            return self.slots.load + self.slots.lent + paused < slots
-        return self.slots.lent <= self.most_lent
+        def may_start(job: Job) -> bool:
+            # One that would only join the phases that wait would take memory from them.
+            ahead = sum(
+                peak * tuning.LIGHTER < job.expected_peak for peak in plan.refused[refused:]
+            )
+            is_in_turn = self.turns.step_under_way and bool(job.spawner)
+            has_slot = self.slots.has_room_for_job(job, paused, own_slot_only=is_in_turn)
+            return has_slot and ahead <= self.slots.supply.cpus / 4 and self.turns.allows(job)
 
-    def _break_stall(self, now: float) -> Orders:
-        if not self._stall.is_stalled or any(phase.state in DYING for phase in self.started):
-            return []
-        paused = (phase for phase in self.started if phase.state is State.PAUSED)
-        node = longest_awaited(paused, [*self.waiting_phases, *self.waiting_jobs])
-        orders: Orders = []
+        for node in () if self.slots.is_full else self.queue.in_order(may_start):
+            if isinstance(node, Phase) and not (
+                self.slots.has_room_for(node)
+                and not self._outsiders.still_yields(node, self.room.budget, now)
+                and not (is_cluttered and not node.has_temporaries and self._can_declutter())
+                and plan.admits(node)
+            ):
+                continue
+            yield self._start(node, now)
+            if self.slots.is_full:
+                break
+        self._refused = plan.refused[refused:]
+
+    def _can_declutter(self) -> bool:
+        return bool(self.started) or any(phase.has_temporaries for phase in self.queue.phases)
+
+    def _lighter_work_would_fit(self, plan: Plan) -> bool:
+        """A make cannot take a job back, so it gets a lent token only if that may be of use."""
+        paused = (plan.claims[phase].future.peak for phase in self._paused())
+        heaviest, lightest = max([0.0, *self._refused, *paused]), self.forecaster.lightest_peak
+        return lightest < heaviest * tuning.LIGHTER and lightest <= plan.free
+
+    def _break_stall(self, now: float) -> Iterator[tuple[Order, Node]]:
+        if not self.stall.is_stalled or any(phase.state in DYING for phase in self.started):
+            return
+        nodes = (*self._paused(), *self.queue.phases, *self.queue.jobs, *self.deferred)
+        node = longest_awaited(node for node in nodes if not self._outsiders.has_made_way(node))
         if isinstance(node, Phase) and node.state is State.PAUSED:
-            node.awaited = True
-            self._resume(node, now)
-            orders.append((Order.RESUME, node))
+            node.standing = Standing.AWAITED
+            yield self._resume(node, now)
         elif node:
-            self._start(node, now)
-            orders.append((Order.START, node))
-        elif self._make_wants_token:
-            self._extra_token = True
-        else:
-            self._stall.note_progress(now)  # it is not waiting for us
-            return []
-        self._stalls_broken += len(orders)
-        self._stall.note_broken(now)
-        return orders
+            yield Order.START, self._start(node, now)
+        self.stall.note_broken(now, by_an_order=node is not None)
 
-    def _enqueue(self, node: Node) -> None:
-        if isinstance(node, Phase):
-            self.waiting_phases[node] = None
-        elif isinstance(node, Job):
-            self.waiting_jobs[node] = None
-            self.forecaster.assess(node)
+    def _share_of_pool(self, supply: Supply, budget: float) -> tuple[int, float]:
+        before, after = supply.other_builds
+        if not (before or after):
+            return supply.cpus, budget
+        ours = sharing.divide(before, self._describe(supply, supply.tokens_offered), after, budget)
+        # Fairness holds back further phases; it never takes the room of the largest one.
+        largest = max((self.forecaster.future(phase).peak for phase in self.started), default=0)
+        return ours.slots, min(budget, max(ours.memory, 2 * largest))
+
+    def _describe(self, supply: Supply, offered: int) -> Share:
+        used = self.slots.own_load + supply.tokens_out
+        waiting = self.waiting - len(self.queue.phases) * bool(self._refused)
+        waiting += supply.has_token_client and not offered  # it has taken all, and may want more
+        peaks = sum(phase.future.peak if phase.future else phase.size for phase in self.started)
+        held = sum(phase.size for phase in self.started)
+        wanted = sharing.UNBOUNDED if self._refused else round(peaks)
+        return Share(
+            supply.cpus, max(0, used + offered), max(1, used + waiting), round(held), wanted
+        )
+
+    def _paused(self) -> list[Phase]:
+        return [phase for phase in self.started if phase.state is State.PAUSED]
 
     def _dequeue(self, node: Node) -> None:
-        if isinstance(node, Phase):
-            self.waiting_phases.pop(node, None)
-        elif isinstance(node, Job):
-            self.waiting_jobs.pop(node, None)
+        self.queue.discard(node)
+        self.deferred.pop(node, None)
 
-    def _start(self, node: Node, now: float) -> None:
+    def _start(self, node: Node, now: float) -> Node:
         self._dequeue(node)
         if isinstance(node, Job):
             self.turns.note_start(node)
-        self.slots.move(node, State.RUNNING)
-        self._stall.note_progress(now)
-        if isinstance(node, Phase):
-            self._stopping.pop(node, None)
+        elif isinstance(node, Phase):
             self.started[node] = None
             node.clock = now
-            self.forecaster.start(node)
-        elif isinstance(node, Job):
-            self.forecaster.leave_queue(node)
+        self.forecaster.start(node)
+        self.slots.move(node, State.RUNNING)
+        self.stall.note_progress(now)
+        return node
 
-    def _resume(self, phase: Phase, now: float) -> None:
+    def _resume(self, phase: Phase, now: float) -> tuple[Order, Node]:
         phase.clock = now
-        self._stopping.pop(phase, None)
         self.slots.move(phase, State.RUNNING)
+        return Order.RESUME, phase
 
-    def _stop(self, phase: Phase, state: State, now: float) -> None:
-        self._advance(phase, now)
+    def _stop(self, phase: Phase, order: Order, now: float) -> tuple[Order, Node]:
+        phase.advance(now)
         phase.waiting_since = now
-        if phase.state is State.RUNNING and phase.cpus:
-            self._stopping[phase] = now + tuning.REACTION
-        self.slots.move(phase, state)
-
-    @staticmethod
-    def _advance(phase: Phase, now: float, starved: float = 0.0) -> None:
-        if phase.state is State.RUNNING:
-            phase.age += max(0.0, now - phase.clock - starved)
-        phase.clock = now
+        after = {Order.PAUSE: State.PAUSED, Order.RESTART: State.RESTARTING}
+        self.slots.stop(phase, after.get(order, State.GIVEN_UP), now)
+        return order, phase

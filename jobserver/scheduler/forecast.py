@@ -10,7 +10,7 @@ from collections import deque
 from jobserver.costs.curve import FOREVER, Curve
 from jobserver.scheduler import tuning
 from jobserver.scheduler.families import Example, Families, Family
-from jobserver.scheduler.nodes import Job, Kind, Node, Phase
+from jobserver.scheduler.model import Job, Kind, Node, Phase
 from jobserver.scheduler.projection import extrapolate, project
 
 _UNKNOWN = 1e9  # seconds left of a job that nothing is known of, so that it goes first
@@ -24,8 +24,6 @@ class Forecaster:
         self._families: Families[Phase] = Families()
         self.lightest_peak = math.inf  # of all that have finished, here or in the history
         self._examples = 0  # phases that have finished
-        # Each tool's recent record holders, for a phase that outgrows its model.
-        self._giants: dict[str, deque[Curve]] = {}
 
     def meet(self, node: Node) -> None:
         node.families = self._families.of(node.source)
@@ -36,23 +34,36 @@ class Forecaster:
             for family in node.families:
                 family.asked[node.tool] = family.asked.get(node.tool, 0) + 1
 
-    def leave_queue(self, job: Job) -> None:
+    def start(self, node: Node) -> None:
+        if isinstance(node, Job):
+            self._leave_queue(node)
+        elif isinstance(node, Phase) and node.teaches:
+            for family in node.families:
+                family.running.setdefault(node.tool, {})[node] = None
+
+    def part(self, node: Node) -> None:
+        """It has ended, or so has this try of it."""
+        if isinstance(node, Job) and not node.has_begun:
+            self._leave_queue(node)
+        elif isinstance(node, Phase):
+            for family in node.families:
+                family.running.get(node.tool, {}).pop(node, None)
+                if not family.running.get(node.tool, True):
+                    del family.running[node.tool]
+
+    @staticmethod
+    def _leave_queue(job: Job) -> None:
         for family in job.families:
             family.queued -= 1
             family.tried = True
 
-    def start(self, phase: Phase) -> None:
-        if phase.teaches:
-            for family in phase.families:
-                family.running.setdefault(phase.tool, {})[phase] = None
-
-    def stop(self, phase: Phase) -> None:
-        for family in phase.families:
-            running = family.running.get(phase.tool)
-            if running is not None:
-                running.pop(phase, None)
-                if not running:
-                    del family.running[phase.tool]
+    def note_cut_short(self, phase: Phase, was_seen: bool) -> None:
+        """One that died between two readings held more than we saw."""
+        if phase.trace.peak >= phase.tries.reached:
+            growth, phase.whole = 1.0 if was_seen else tuning.GROWTH_UNSEEN, None
+            phase.tries.curve = self.whole(phase).scaled(growth)
+            phase.tries.reached = phase.trace.peak * growth
+        self.part(phase)
 
     def learn(self, phase: Phase, curve: Curve) -> None:
         self._examples += 1
@@ -70,9 +81,6 @@ class Forecaster:
         for family in families:
             family.add_finished(tool, position, curve)
         self.lightest_peak = min(self.lightest_peak, curve.peak or math.inf)
-        giants = self._giants.setdefault(tool, deque(maxlen=tuning.MOST_GIANTS))
-        if not giants or curve.peak > giants[-1].peak:
-            giants.append(curve)
 
     def expect(self, phase: Phase) -> Curve | None:
         """The whole curve of a phase that has not started, if anything is known."""
@@ -101,12 +109,7 @@ class Forecaster:
         if future := project(phase, model):
             return future
         phase.guessing = True
-        trend = extrapolate(phase)
-        if model is None or phase.trace.peak > model.peak:
-            for giant in self._giants.get(phase.tool, ()):
-                if giant.peak >= trend.peak and (future := project(phase, giant)):
-                    return future
-        return trend
+        return extrapolate(phase)
 
     def _model(self, phase: Phase) -> tuple[Curve | None, bool]:
         """The curve that the phase is likeliest to follow, and whether that is only a guess."""
@@ -145,7 +148,7 @@ class Forecaster:
         job = phase.parent
         if not isinstance(job, Job):
             return own.seconds
-        if self._examples > job.examples_seen * tuning.MORE_EXAMPLES:
+        if self._examples > job.examples_seen * tuning.FURTHER_ALONG:
             self.assess(job)
         remaining = own.seconds
         for tool, seconds in job.seconds.items():

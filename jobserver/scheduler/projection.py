@@ -2,7 +2,7 @@
 
 from jobserver.costs.curve import RELEASED, Curve
 from jobserver.scheduler import tuning
-from jobserver.scheduler.nodes import Phase
+from jobserver.scheduler.model import Phase
 
 
 def project(phase: Phase, model: Curve | None) -> Curve | None:
@@ -17,12 +17,11 @@ def project(phase: Phase, model: Curve | None) -> Curve | None:
 
 def extrapolate(phase: Phase) -> Curve:
     """With no model: it goes on as it has lately, for as long again."""
-    span = max(phase.age, tuning.SHORTEST_TREND)
+    span = max(phase.age, tuning.REACTION / 2)  # a new phase is not forecast to end at once
     if _has_released(phase):
-        level = max(phase.total, phase.trace.peak * tuning.REGROWTH.get(phase.tool, 0.0))
-        return Curve((0.0, span / 4, span), (phase.total, level, level))
+        return Curve.flat(phase.total, span)
     climb = span * tuning.TREND_AHEAD
-    grown = phase.total + phase.trace.growth(span * tuning.TREND_BEHIND) * climb
+    grown = phase.total + phase.trace.growth(span / 3) * climb
     return Curve((0.0, climb, span), (phase.total, grown, grown))
 
 
@@ -40,7 +39,7 @@ def _before_release(phase: Phase, model: Curve, release: float | None) -> Curve 
     if release is None and phase.total > model.peak * tuning.PLATEAU:
         position = phase.age
     position = min(position, last * tuning.NEARLY_THERE)
-    trust = min(1.0, position / (last * tuning.TRUSTED_FROM))
+    trust = min(1.0, 2 * position / last)  # its own pace and size are noisy at first
     stretch = (
         1 + trust * (_within(phase.age / position, tuning.PACE_RANGE) - 1) if position else 1.0
     )

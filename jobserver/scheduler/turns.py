@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jobserver.scheduler.nodes import Job, Role
+from jobserver.scheduler.model import Job, Role
 
 
 class _Front(NamedTuple):

@@ -1,5 +1,6 @@
 """Whether a failure may be a missing dependency, which our width or order has brought out."""
 
+import contextlib
 import os
 import re
 
@@ -18,6 +19,12 @@ class Blame:
         self.folders: dict[int, str] = {}  # where each build tool worked, by its pid
         self._errors: str | None = None  # of the last compile or link that failed
         self._was_beside_step = False
+
+    def note_widened(self, build_tools: list[int]) -> None:
+        self.has_widened = True
+        for pid in build_tools:
+            with contextlib.suppress(OSError):
+                self.folders[pid] = os.readlink(f"/proc/{pid}/cwd")
 
     def note_phase_failure(self, errors: str, is_beside_step: bool) -> None:
         self._errors, self._was_beside_step = errors, is_beside_step

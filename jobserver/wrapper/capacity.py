@@ -5,7 +5,7 @@ import os
 from typing import Protocol
 
 from jobserver.make.pool import OuterPool
-from jobserver.scheduler.pacing import look_ahead
+from jobserver.scheduler.slots import look_ahead
 from jobserver.system import processes
 from jobserver.system.limits import cpu_limit, free_pids
 from jobserver.wrapper.launch import Launch
@@ -29,18 +29,20 @@ class Capacity:
 
     def __init__(self, launch: Launch) -> None:
         self.pool, self.memory_bytes = launch.pool, launch.memory_bytes
-        self.has_outer_pool = isinstance(launch.pool, OuterPool)
-        self._follows_quota = not (launch.settings.cpus.fixed or self.has_outer_pool)
+        has_outer_pool = isinstance(launch.pool, OuterPool)
+        self._follows_quota = not (launch.settings.cpus.fixed or has_outer_pool)
         self.real_cpus = len(os.sched_getaffinity(0))
         self.free_pids = math.inf if (pids := free_pids()) is None else pids
-        self.most_jobs = max(1, self.free_pids / _PROCESSES_PER_JOB)
-        self.cap = int(min(launch.settings.cpus.count, self.most_jobs))  # jobs that may run at once
+        self._most_by_pids = max(1, self.free_pids / _PROCESSES_PER_JOB)
+        self.cap = int(min(launch.settings.cpus.count, self._most_by_pids))  # jobs at once
+        # Without the gate nothing can be restarted, so only as many as fit at their peaks.
+        self.most_jobs = min(self._most_by_pids, math.inf if launch.gate else launch.jobs)
         self.cluster, self.sccache_needs_audit = launch.cluster, launch.sccache_needs_audit
         self.remote_compiles: dict[int, Followed] = {}  # by pid
 
     def refresh(self) -> None:
         if self._follows_quota:
-            self.cap = int(min(cpu_limit().count, self.most_jobs))
+            self.cap = int(min(cpu_limit().count, self._most_by_pids))
 
     def most_waiting_jobs(self, most_lent: int) -> float:
         """Each takes one process, out of what the jobs under way leave."""
@@ -65,13 +67,6 @@ class Capacity:
         """ninja's -j cannot change later, so it leaves room for servers that have yet to join."""
         slots = self.cluster.slots
         return max(2 * slots, _LEAST_REMOTE_LOOK_AHEAD) if self.cluster.scheduler_url else slots
-
-    def most_tokens_lent(self, for_memory: int) -> int:
-        """How many jobs beyond the cap a make may have under way."""
-        if not self.remote_compiles:
-            return for_memory
-        room = max(0, self.most_remote_compiles - self.cap)
-        return min(for_memory + len(self.remote_compiles), room)
 
     def forget_ended_remote_compiles(self) -> None:
         for pid in [pid for pid in self.remote_compiles if not processes.exists(pid)]:

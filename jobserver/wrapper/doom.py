@@ -42,7 +42,7 @@ class Doom:
             if has_failed and member.slot_name.startswith(f"{tool.id}."):
                 member.dismiss(interrupted=True)
             elif member.slot_name != self._job:
-                self._scheduler.hold(member.node)
+                self._scheduler.hold(member.node, unless_stalled=True)
         if has_failed and not (tool.spends_tokens or tool.has_failed):
             self._release()
 

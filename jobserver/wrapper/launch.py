@@ -96,7 +96,7 @@ class Launch:
         variables |= self._pool_variables(descriptors)
         if not settings.pool:  # where the other members may have the slots
             starting = max(1, self.memory_bytes // STARTING_BYTES)
-            self.pool.settle(min(self.jobs, starting), load=1, most_lent=0)
+            self.pool.settle(load=1, tokens=min(self.jobs, starting) - 1)
         try:
             with command.sooner_killed_than_us():
                 self.pid = command.spawn(settings.command, variables, self.signals.blocked)

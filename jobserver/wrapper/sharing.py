@@ -1,4 +1,4 @@
-"""Shares CPUs and memory between the builds of a named pool.
+"""Tells the builds of a named pool what each other has and wants.
 
 There is no leader to lose. Each member keeps its own scheduler and a small file that says what it
 uses and wants, and takes each decision under the pool's lock. A member holds a lock on its own
@@ -10,12 +10,10 @@ import fcntl
 import os
 import struct
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from jobserver.errors import JobserverError
-from jobserver.make.pool import OwnPool, Pool
-from jobserver.scheduler import Scheduler
+from jobserver.scheduler.sharing import Share
 from jobserver.system.folders import make_private
 
 _LAYOUT = struct.Struct("<5q")
@@ -24,36 +22,12 @@ _BUSY_INTERVAL, _IDLE_INTERVAL = 0.02, 0.1
 _LOCK_TRIES = 50
 
 
-class Member(NamedTuple):
-    cap: int
-    slots: int
-    slots_wanted: int
-    memory: int
-    memory_wanted: int
-
-
-def fair_share(whole: int, wants: Sequence[int], mine: int) -> int:
-    """Equal parts, with what a member does not want shared among the others.
-
-    Every member sorts alike, so they agree on who gets what does not divide evenly.
-    """
-    order = sorted(range(len(wants)), key=lambda index: wants[index])
-    shares = {}
-    for done, index in enumerate(order):
-        shares[index] = min(wants[index], whole // (len(order) - done))
-        whole -= shares[index]
-    return shares[mine] + whole
-
-
 class Sharing:
     """This build's membership of a named pool."""
-
-    scheduler: Scheduler  # set once there is one
 
     def __init__(self, name: str, cap: int) -> None:
         self.interval = _IDLE_INTERVAL
         self._locked = False
-        self._others: dict[str, Member] = {}
         # Not TMPDIR or XDG_RUNTIME_DIR: CI jobs on one runner each have their own.
         root = os.environ.get("JOBSERVER_POOL_DIR") or f"/tmp/jobserver-{os.geteuid()}"
         try:
@@ -71,37 +45,16 @@ class Sharing:
                 "folder of yours that all the builds can reach."
             ) from None
 
-    def begin(self, own_cap: int, pool: Pool, has_client: bool, budget: float) -> tuple[int, float]:
-        """Lock the pool, and return this member's CPU cap and budget for one decision."""
+    def begin(self) -> tuple[list[Share], list[Share]]:
+        """Locks the pool for one decision. Returns the members before and after this one."""
         self._locked = self._try_lock()
-        self._others = dict(self._read_others())
-        if not self._others:
-            self.interval = _IDLE_INTERVAL
-            return own_cap, budget
-        waiting = self.scheduler.demand().wanted
-        self.interval = _BUSY_INTERVAL if waiting or pool.out else _IDLE_INTERVAL
-        me = self._describe(own_cap, pool, has_client)
-        everyone = sorted({**self._others, self._name: me}.items())
-        members, mine = (
-            [member for _, member in everyone],
-            [n for n, _ in everyone].index(self._name),
-        )
-        others = self._others.values()
+        others = sorted(self._read_others())
+        self.interval = _BUSY_INTERVAL if others else _IDLE_INTERVAL
+        before = [share for name, share in others if name < self._name]
+        return before, [share for _, share in others[len(before) :]]
 
-        cap = min(member.cap for member in members)
-        share = fair_share(cap, [member.slots_wanted for member in members], mine)
-        # With more members than CPUs, one whose share is nothing still takes a slot that is free.
-        slots = min(max(share, 1), cap - sum(member.slots for member in others))
-
-        # Our budget is what is free plus what we hold, so the pool's is that plus what they hold.
-        whole = round(budget) + sum(member.memory for member in others)
-        memory = fair_share(whole, [member.memory_wanted for member in members], mine)
-        # Fairness holds back further phases; it never takes the room of the largest one.
-        largest = 2 * max(self.scheduler.peaks_ahead(), default=0)
-        return max(0, slots), min(budget, max(memory, largest))
-
-    def end(self, own_cap: int, pool: Pool, has_client: bool, load: int) -> None:
-        os.pwrite(self._file, _LAYOUT.pack(*self._describe(own_cap, pool, has_client, load)), 0)
+    def end(self, share: Share) -> None:
+        os.pwrite(self._file, _LAYOUT.pack(*share), 0)
         if self._locked:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
@@ -119,7 +72,7 @@ class Sharing:
             time.sleep(0.0003)
         return False
 
-    def _read_others(self) -> Iterator[tuple[str, Member]]:
+    def _read_others(self) -> Iterator[tuple[str, Share]]:
         try:
             names = os.listdir(self._folder)
         except OSError:
@@ -134,20 +87,6 @@ class Sharing:
                     try:
                         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     except BlockingIOError:
-                        yield name, Member(*_LAYOUT.unpack(file.read()))
+                        yield name, Share(*_LAYOUT.unpack(file.read()))
                     else:
                         os.unlink(path)
-
-    def _describe(self, cap: int, pool: Pool, has_client: bool, load: int | None = None) -> Member:
-        demand = self.scheduler.demand()
-        load = demand.load if load is None else load
-        offered = pool.offered if isinstance(pool, OwnPool) else 0
-        waiting = demand.wanted - (demand.waiting_phases if demand.short_of_memory else 0)
-        waiting += has_client and not offered  # a make that has taken every token may want more
-        return Member(
-            cap,
-            max(0, load + pool.out + offered),
-            max(1, load + pool.out + waiting),
-            round(sum(phase.size for phase in self.scheduler.started)),
-            1 << 60 if demand.short_of_memory else round(sum(self.scheduler.peaks_ahead())),
-        )

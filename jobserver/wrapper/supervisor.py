@@ -58,12 +58,10 @@ class Supervisor:
                 f"only {capacity.free_pids} more processes may start (pids.max or `ulimit -u`), "
                 f"so {capacity.cap} jobs run at once. Raise that limit to use every CPU."
             )
-        scheduler = Scheduler(
-            capacity.cap, int.from_bytes(os.urandom(4), "big"), capacity.most_jobs
-        )
+        scheduler = Scheduler(seed=int.from_bytes(os.urandom(4), "big"))
         self._tree = tree = Tree(scheduler, log)
         tree.helpers.add(launch.janitor.pid)
-        lookup = HistoryLookup(launch.history, scheduler.learn_from_history)
+        lookup = HistoryLookup(launch.history, scheduler.forecaster.learn_from_history)
         temporaries = Temporaries(tree.is_live)
         self._ungated = Ungated(
             *(scheduler, tree, log, lookup, settings.programs, bool(launch.gate)),
@@ -85,10 +83,7 @@ class Supervisor:
             *(scheduler, tree, log, capacity, launch.meter, settings.memory, self._ungated),
             *(temporaries, guards, bool(launch.gate)),
         )
-        if sharing:
-            sharing.scheduler = scheduler
-        most_tokens = None if launch.gate else launch.jobs
-        self._dispatcher = Dispatcher(services, launch.pool, watcher, sharing, most_tokens)
+        self._dispatcher = Dispatcher(services, launch.pool, watcher, sharing)
         self._status: int | None = None
         self._interrupted_by = 0
         self._all_were_signalled = False

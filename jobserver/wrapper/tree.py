@@ -121,7 +121,7 @@ class Tree:
         if task := self._task_around(pid, member.node if member else None):
             return task
         if member is None:
-            return self._scheduler.root
+            return self._scheduler.slots.root
         if not member.spends_tokens:
             return member.node
         name = name if "." in name else f"{name}.{pid}"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from jobserver.costs.records import STEP, Variant, curve_to_points
-from jobserver.scheduler import Kind, Order, Phase, Scheduler, State
+from jobserver.scheduler import Kind, Order, Phase, Scheduler, Standing, State
 from jobserver.system import processes
 from jobserver.system.executables import is_static
 from jobserver.system.resident import resident, resident_by_process
@@ -139,10 +139,10 @@ class Ungated:
         workers = [
             pid for pid, size in sizes.items() if size > _NO_LONGER_SMALL and pid not in parents
         ]
-        if len(workers) > 1 or step.has_workers:
+        if len(workers) > 1 or step.standing is Standing.AWAITED:
             import psutil
 
-            step.has_workers = True
+            step.standing = Standing.AWAITED
             for pid in set(workers) - {root}:
                 with contextlib.suppress(psutil.Error):
                     tool, main = f"worker of {step.tool}", psutil.Process(pid)

@@ -47,7 +47,7 @@ class Watcher:
         self._rest_of_tree = 0  # bytes of the build's processes that are no phases
         self._unexplained_at_scan: float | None = None
         self._unexplained_changed = False
-        self._swap = 0
+        self._swap, self._is_short = 0, False
         self._record_due = self._swap_due = 0.0
 
     def read(self) -> None:
@@ -83,13 +83,15 @@ class Watcher:
         self.room = room_for(reading, held)
         self._record(held, source)
 
-    def plan_next_reading(self, jobs_running: int) -> None:
+    def plan_next_reading(self, jobs_running: int, is_short: bool, has_read: bool) -> None:
+        """`is_short` of memory is for the journal."""
+        self._is_short = is_short
         phases = len(self._scheduler.started)
         fill_rate = FILL_RATE * min(self._capacity.real_cpus, max(1, jobs_running, phases))
         interval = self._scheduler.next_reading(fill_rate, jobs_running > max(1, phases))
         if self._unexplained_changed:
             interval = min(interval, tuning.SHORTEST_INTERVAL)
-        self.due = min(self._log.now + interval, self._scan_due)
+        self.due = min(self._log.now + interval, self._scan_due, math.inf if has_read else self.due)
 
     def _measure(self) -> float:
         for watched in [self._tree.watched[phase] for phase in self._scheduler.started]:
@@ -107,13 +109,13 @@ class Watcher:
         change = abs(unexplained - self._unexplained_at_scan)
         # Not at the first sight: the memory of a phase that has just ended takes a moment to go.
         changed_before = self._unexplained_changed
-        self._unexplained_changed = change > limit * tuning.UNRECOVERABLE_SHARE / 2
+        self._unexplained_changed = change > limit * tuning.NOTABLE / 2
         is_sure = changed_before and self._unexplained_changed
         return self._log.now >= (self._scan_allowed if is_sure else self._scan_due)
 
     def _scan(self, limit: float) -> None:
         began = time.process_time()
-        step_bytes = min(_LARGE_STEP, limit * tuning.UNRECOVERABLE_SHARE / self._capacity.cap)
+        step_bytes = min(_LARGE_STEP, limit * tuning.NOTABLE / self._capacity.cap)
         self._rest_of_tree = self._ungated.scan(step_bytes)
         cost = time.process_time() - began
         self._scan_due = self._log.now + max(cost / self._scan_share, _SOONEST_SCAN)
@@ -132,6 +134,6 @@ class Watcher:
             limit=self.room.limit,
             source=source,
             cpus=self._capacity.cap,
-            short=self._scheduler.demand().short_of_memory,
+            short=self._is_short,
             phases={watched[phase].id: round(phase.size) for phase in self._scheduler.started},
         )

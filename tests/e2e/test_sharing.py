@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from jobserver.wrapper.sharing import fair_share
+from jobserver.scheduler.sharing import fair_share
 from tests.cgroups import MemoryCgroup
 from tests.e2e.harness import JOBSERVER, wait_until
 from tests.frontends.census import most_compilers_at_once

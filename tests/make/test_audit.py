@@ -19,7 +19,7 @@ PLENTY = 6  # audits, more than any correction takes
 @pytest.fixture
 def pool(tmp_path):
     with contextlib.closing(OwnPool(str(tmp_path))) as made:
-        made.settle(CAP, load=1, most_lent=0)
+        made.settle(load=1, tokens=CAP - 1)
         yield made
 
 
@@ -38,7 +38,7 @@ def start():
 
 def take(pool, count):
     os.read(pool.fd, count)
-    pool.slots(CAP, load=1, wanted=0)
+    pool.gather(CAP, load=1, waiting=0)
     assert pool.out == count
 
 

@@ -13,7 +13,7 @@ CAP = 3
 @pytest.fixture
 def pool(tmp_path):
     with contextlib.closing(OwnPool(str(tmp_path))) as made:
-        made.settle(CAP, load=1, most_lent=0)
+        made.settle(load=1, tokens=CAP - 1)
         yield made
 
 
@@ -26,7 +26,8 @@ def give_back(pool, count=1):
 
 
 def slots_left(pool):
-    return pool.slots(CAP, load=1, wanted=0)
+    pool.gather(CAP, load=1, waiting=0)
+    return CAP - pool.out
 
 
 def test_a_token_taken_while_a_return_is_collected_counts_once(pool):

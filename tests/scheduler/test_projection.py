@@ -10,9 +10,9 @@ CLIMB = curve((10, 400))
 SPIKE = curve((10, 1000), (11, 200), (30, 300))
 
 
-def running(*points, tool="cc"):
+def running(*points):
     """A phase that has held these (seconds, MiB) so far."""
-    phase = Phase(tool)
+    phase = Phase("cc")
     for phase.age, mib in points:
         phase.size = mib * MIB
         phase.trace.add(phase.age, phase.size)
@@ -63,9 +63,3 @@ def test_a_model_that_does_not_explain_the_phase_is_dropped(points, model):
 def test_with_no_model_only_recent_growth_goes_on():
     assert extrapolate(running((5, 200), (10, 400))).peak > 600 * MIB
     assert extrapolate(running((5, 400), (10, 400))).peak == 400 * MIB
-
-
-@pytest.mark.parametrize(("tool", "mib"), [("cicc", 350), ("ld", 100)])
-def test_only_cicc_is_expected_to_climb_a_second_time(tool, mib):
-    phase = running((10, 1000), (11, 100), tool=tool)
-    assert extrapolate(phase).peak == pytest.approx(mib * MIB)

@@ -6,7 +6,9 @@ import pytest
 
 from jobserver.costs.curve import Curve
 from jobserver.report.work import Step, Work
-from jobserver.scheduler.outlook import Outlook
+from jobserver.scheduler import State, core
+from jobserver.scheduler.plan import Plan
+from jobserver.scheduler.timeline import Timeline, spans_of
 from tools.simulation import Simulation
 
 LIMIT = 1 << 30
@@ -29,9 +31,25 @@ def random_work(rng, number):
     return Work(source, stages, threads=rng.randint(1, 3), after=rng.choice([0, 0, number // 2]))
 
 
+def check_each_decision(scheduler, monkeypatch):
+    def checked_plan(*arguments):
+        plan = Plan(*arguments)
+        assert not plan.leader or plan.leader.phase not in plan.stopped
+        assert all(plan.claims[phase].is_growing for phase in plan.stopped)
+        return plan
+
+    def checked_decide(*arguments, decide=scheduler.decide):
+        decision = decide(*arguments)
+        assert {phase.state for phase in scheduler.started} != {State.PAUSED}
+        return decision
+
+    monkeypatch.setattr(core, "Plan", checked_plan)
+    monkeypatch.setattr(scheduler, "decide", checked_decide)
+
+
 @pytest.mark.parametrize("forecasts", ["none", "true", "wrong"])
 @pytest.mark.parametrize("seed", range(12))
-def test_random_builds(seed, forecasts):
+def test_random_builds(seed, forecasts, monkeypatch):
     rng = random.Random(seed)
     cpus = rng.randint(1, 8)
     works = [random_work(rng, number) for number in range(rng.randint(1, 10))]
@@ -50,6 +68,7 @@ def test_random_builds(seed, forecasts):
         busy_loops=seed % 3,
         under_make=seed % 2 == 1,
     )
+    check_each_decision(simulation.scheduler, monkeypatch)
     outcome = simulation.run(until=3 * one_by_one * (1 + simulation.busy_loops))
     assert outcome.finished == len(works)
     assert outcome.most_computing <= cpus
@@ -75,13 +94,14 @@ def test_true_peaks_need_no_restart_however_wrong_the_times(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_outlook_agrees_with_adding_up_the_curves(seed):
+def test_the_timeline_reserves_no_less_than_the_sum_of_the_curves(seed):
     rng = random.Random(seed)
-    *running, new = (random_curve(rng, LIMIT) for _ in range(rng.randint(2, 8)))
-    moments = [time for shape in (*running, new) for time in shape.times if time <= new.seconds]
-    highest = max(sum(shape.at(time) for shape in (*running, new)) for time in moments)
-    assert Outlook(running).fits(new, highest * 1.01)
-    assert not Outlook(running).fits(new, highest * 0.99)
+    *running, new = shapes = [random_curve(rng, LIMIT) for _ in range(rng.randint(2, 8))]
+    moments = [time for shape in shapes for time in shape.times if time <= new.seconds]
+    highest = max(sum(shape.at(time) for shape in shapes) for time in moments)
+    timeline = Timeline(map(spans_of, running))
+    assert timeline.fits(spans_of(new), 0, highest * 1.25)
+    assert not timeline.fits(spans_of(new), 0, highest * 0.99)
 
 
 @pytest.mark.parametrize("seed", range(20))

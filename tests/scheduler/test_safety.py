@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobserver.scheduler import Activity, Fault, Kind, Order, Room, State
+from jobserver.scheduler import Activity, Fault, Kind, Order, Room, Standing, State
 from jobserver.scheduler.tuning import POLLING_SECONDS, STALL_SECONDS
 from tests.scheduler.timeline import MIB, Timeline, curve
 
@@ -37,7 +37,7 @@ def test_a_stalled_make_is_offered_a_token_until_it_works_again():
         offers = []
         for _ in range(200):
             timeline.run(0.02, activity, wants_token=wants_token)
-            offers.append(timeline.scheduler.demand().extra_token)
+            offers.append(timeline.decision.tokens)
         return any(offers[20:])
 
     assert not is_offered_one(Activity.BLOCKED, wants_token=False)
@@ -47,7 +47,7 @@ def test_a_stalled_make_is_offered_a_token_until_it_works_again():
 
 def test_a_paused_step_that_the_others_wait_for_is_resumed_for_good():
     timeline = Timeline(cpus=2, budget=1000)
-    timeline.scheduler.set_widths(2, typed_width=1)
+    timeline.supply = timeline.supply._replace(typed_width=1)
     flat = curve((0.1, 200), (60, 200))
     steps = [timeline.phase(name, flat, restartable=False, kind=Kind.STEP) for name in "ab"]
     timeline.run(5)
@@ -59,7 +59,7 @@ def test_a_paused_step_that_the_others_wait_for_is_resumed_for_good():
 
 def test_steps_that_cannot_be_restarted_grow_no_wider_than_typed():
     timeline = Timeline(cpus=4, budget=1000)
-    timeline.scheduler.set_widths(4, typed_width=1)
+    timeline.supply = timeline.supply._replace(typed_width=1)
     for name in "abcd":
         timeline.phase(name, HOG, restartable=False, kind=Kind.STEP, gated=False)
     assert timeline.run(8, tick=0.01) <= 900
@@ -69,7 +69,7 @@ def test_steps_that_cannot_be_restarted_grow_no_wider_than_typed():
 @pytest.mark.parametrize(("typed_width", "known"), [(2, False), (1, True)])
 def test_steps_overlap_if_the_build_asked_for_it_or_their_history_allows(typed_width, known):
     timeline, shape = Timeline(cpus=2, budget=1000), curve((1, 200), (2, 200))
-    timeline.scheduler.set_widths(2, typed_width)
+    timeline.supply = timeline.supply._replace(typed_width=typed_width)
     for name in "ab":
         timeline.phase(name, shape, shape if known else None, restartable=False, kind=Kind.STEP)
     assert timeline.run(3) == 400
@@ -120,7 +120,8 @@ def test_retries_are_bounded_and_the_last_is_alone(fault, retries):
         timeline.run(0.2)
         assert timeline.scheduler.retry(phase, fault, timeline.now)
     timeline.run(0.2)
-    assert phase.tries.alone and not timeline.scheduler.retry(phase, fault, timeline.now)
+    assert phase.standing is Standing.ALONE
+    assert not timeline.scheduler.retry(phase, fault, timeline.now)
 
 
 def test_a_phase_that_has_consumed_its_input_is_not_retried():
@@ -140,4 +141,5 @@ def test_only_a_compile_with_no_swap_is_given_up(kind, may_swap, given_up):
     phase = timeline.phase("a.cu", curve((2, 3000)), kind=kind)
     timeline.run(0.7)
     room = Room(1000 * MIB, free=MIB, limit=1050 * MIB, may_swap=may_swap)
-    assert ((Order.GIVE_UP, phase) in timeline.scheduler.decide(timeline.now, room, 1)) == given_up
+    orders = timeline.scheduler.decide(timeline.now, room, timeline.supply).orders
+    assert ((Order.GIVE_UP, phase) in orders) == given_up

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobserver.scheduler import Activity, Kind, Order, State
+from jobserver.scheduler import Activity, Kind, Node, Order, State
 from jobserver.scheduler.tuning import STALL_SECONDS
 from tests.scheduler.timeline import MIB, Timeline, curve
 
@@ -74,13 +74,15 @@ def test_a_light_phase_passes_a_heavy_one_that_waits():
 def test_a_make_is_lent_tokens_only_if_lighter_work_would_fit(known_mib, lends):
     timeline = Timeline(cpus=2, budget=1000)
     if known_mib:
-        timeline.scheduler.learn_from_history("other.c", "cc", curve((1, known_mib)))
-    timeline.phase("a.cu", PLATEAU, PLATEAU)
-    timeline.run(1)
-    assert timeline.scheduler.demand().most_lent == 0
-    timeline.phase("b.cu", PLATEAU, PLATEAU)
-    timeline.run(1)
-    assert bool(timeline.scheduler.demand().most_lent) == lends
+        timeline.scheduler.forecaster.learn_from_history("other.c", "cc", curve((1, known_mib)))
+    timeline.supply = timeline.supply._replace(tokens_out=1, has_token_client=True)
+    for name in ("a.cu", "b.cu"):
+        job = Node()
+        job.has_token, job.state = True, State.RUNNING
+        timeline.scheduler.add(job, None, timeline.now)
+        timeline.phase(name, PLATEAU, PLATEAU, parent=job)
+        timeline.run(1)
+    assert timeline.decision.tokens == lends
 
 
 def test_a_stream_of_lighter_phases_does_not_starve_a_heavy_one():
@@ -91,15 +93,6 @@ def test_a_stream_of_lighter_phases_does_not_starve_a_heavy_one():
             timeline.phase("heavy.cu", PLATEAU, PLATEAU)
         timeline.run(1)
     assert timeline.times(Order.START, "heavy.cu")[0] < 3 + middling.seconds
-
-
-def test_a_stream_of_longer_phases_does_not_starve_a_short_one():
-    timeline, long = Timeline(cpus=1, budget=1000), curve((0.1, 50), (3, 50))
-    timeline.phase("short.c", LIGHT, LIGHT)
-    for round_ in range(40):
-        timeline.phase(f"long{round_}.c", long, long)
-        timeline.run(3, tick=0.1)
-    assert timeline.times(Order.START, "short.c")
 
 
 def test_what_one_file_reached_informs_the_next():
@@ -154,7 +147,7 @@ def test_a_phase_too_large_for_the_budget_runs_alone_and_is_named():
     timeline.phase("other.cu", PLATEAU, curve((0.5, 700), (2, 700)))
     timeline.run(1)
     assert timeline.sources(Order.START) == ["huge.cu"]
-    assert timeline.scheduler.alone_and_out_of_memory is phase
+    assert timeline.scheduler.stuck is phase
 
 
 def test_the_reader_of_a_stalled_pipe_is_let_in():

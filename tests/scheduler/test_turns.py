@@ -37,7 +37,7 @@ class Line(Timeline):
             self.scheduler.remove(self.jobs.pop(rank), self.now)
         before = self.running()
         has_step = any(self.places[rank].role is Role.STEP for rank in before)
-        self.scheduler.turns.step_under_way = has_step and not sub_build_compiles
+        self.supply = self.supply._replace(step_under_way=has_step and not sub_build_compiles)
         self.decide()
         return self.running() - before
 

@@ -1,7 +1,18 @@
 """Drives the pure scheduler by hand. Sizes are in MiB, and times in seconds."""
 
 from jobserver.costs.curve import Curve
-from jobserver.scheduler import Activity, Fault, Job, Kind, Order, Phase, Room, Scheduler, State
+from jobserver.scheduler import (
+    Activity,
+    Fault,
+    Job,
+    Kind,
+    Order,
+    Phase,
+    Room,
+    Scheduler,
+    State,
+    Supply,
+)
 
 MIB = 1 << 20
 
@@ -13,7 +24,9 @@ def curve(*points):
 
 class Timeline:
     def __init__(self, cpus, budget):
-        self.scheduler = Scheduler(cpus)
+        self.scheduler = Scheduler()
+        self.supply = Supply(cpus)
+        self.decision = None
         self.budget = budget
         self.outside_pressure = False
         self.temporaries = 0
@@ -24,13 +37,13 @@ class Timeline:
 
     def job(self, source="", parent=None, remembered=None, **traits):
         job = Job(source=source, remembered=remembered and {"cc": remembered}, **traits)
-        self.scheduler.add(job, parent or self.scheduler.root, self.now)
+        self.scheduler.add(job, parent or self.scheduler.slots.root, self.now)
         return job
 
     def phase(self, source, actual, remembered=None, parent=None, **traits):
         phase = Phase("cc", source, remembered=remembered, **traits)
         self._actual[phase] = actual
-        self.scheduler.add(phase, parent or self.scheduler.root, self.now)
+        self.scheduler.add(phase, parent or self.scheduler.slots.root, self.now)
         return phase
 
     def found_step(self, source, actual):
@@ -47,7 +60,8 @@ class Timeline:
             temporaries=self.temporaries * MIB,
             overdraft=self.overdraft * MIB,
         )
-        orders = scheduler.decide(self.now, room, scheduler.cpus)
+        self.decision = scheduler.decide(self.now, room, self.supply)
+        orders = self.decision.orders
         for order, node in orders:
             self.log.append((self.now, order, node.source))
             if order is Order.RESTART:
@@ -60,8 +74,8 @@ class Timeline:
         for _ in range(round(seconds / tick)):
             self.decide()
             self.now += tick
-            if self.now >= scheduler.next_look_at_activity():
-                scheduler.observe_activity(activity, wants_token, self.now)
+            if self.now >= scheduler.stall.next_look:
+                scheduler.stall.observe(activity, wants_token, self.now)
             for phase in [phase for phase in scheduler.started if phase.state is State.RUNNING]:
                 actual = self._actual[phase]
                 if phase.age + tick > actual.seconds:

@@ -12,7 +12,7 @@ GIB = 1 << 30
 
 def ceiling(free, held=0):
     host = MemoryLimit(free * GIB, 100 * GIB, "host")
-    guards = Guards(types.SimpleNamespace(read_host=lambda: host), Scheduler(2))
+    guards = Guards(types.SimpleNamespace(read_host=lambda: host), Scheduler())
     return guards.ceiling(host, held * GIB, now=0.0) / GIB
 
 
@@ -28,6 +28,6 @@ def test_a_host_that_is_fuller_at_the_start_has_no_such_guard():
 def test_slurms_allocation_counts_where_no_cgroup_enforces_it(monkeypatch, cgroup_gib, binds):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "1024")
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
-    guards = Guards(types.SimpleNamespace(read_host=lambda: None), Scheduler(2))
+    guards = Guards(types.SimpleNamespace(read_host=lambda: None), Scheduler())
     found = guards.ceiling(MemoryLimit(cgroup_gib * GIB, cgroup_gib * GIB, "cgroup limit"), 0, 0.0)
     assert found < 4 * GIB if binds else found == math.inf

@@ -26,7 +26,7 @@ class Machine:
         self.others = self.phase_size = self.rest_of_tree = self.swap = self.kills = self.scans = 0
         self.phase_is_in_cgroup = True
         self.log = Log(None, 0.0, 0)
-        self.scheduler, self.phase = Scheduler(2), Phase("cc")
+        self.scheduler, self.phase = Scheduler(), Phase("cc")
         tree = Tree(self.scheduler, self.log)
         self.scheduler.adopt(self.phase, 0.0, age=0.0)
         tree.watched[self.phase] = self

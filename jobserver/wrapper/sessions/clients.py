@@ -54,8 +54,10 @@ def joining_orders(hello: Hello, cap: int, for_cargo: bool = False) -> Orders:
     ]
 
 
-def greet_cargo(session: ClientSession, hello: Hello) -> ClientSession:
-    capacity = session.services.capacity
+def greet_cargo(services: Services, connection: Connection, hello: Hello) -> ClientSession | None:
+    if min(hello.pool) < 0:
+        return None
+    session, capacity = ClientSession(services, connection, hello), services.capacity
     if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
         return session.begin("cargo", session.spawner_orders("gates"))
     options = " ".join(hello.argv).partition(" -- ")[0]
@@ -68,27 +70,32 @@ def greet_cargo(session: ClientSession, hello: Hello) -> ClientSession:
     return session.begin("cargo", orders + session.spawner_orders("tokens"))
 
 
-def greet_lto_wrapper(session: ClientSession, hello: Hello) -> ClientSession:
+def greet_lto_wrapper(
+    services: Services, connection: Connection, hello: Hello
+) -> ClientSession | None:
     """It only passes the pool on to a make of its own."""
-    capacity = session.services.capacity
+    if min(hello.pool) < 0:
+        return None
+    session, capacity = ClientSession(services, connection, hello), services.capacity
     if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
         return session.begin("lto-wrapper", [])
     return session.begin("lto-wrapper", joining_orders(hello, capacity.cap))
 
 
-def greet_bsd_make(session: ClientSession, hello: Hello) -> ClientSession:
+def greet_bsd_make(services: Services, connection: Connection, hello: Hello) -> ClientSession:
     """It dies of GNU make's flags, so it runs as typed and its jobs wait at the gate."""
-    flags = parse_makeflags(hello.makeflags)
+    session, flags = ClientSession(services, connection, hello), parse_makeflags(hello.makeflags)
     orders: Orders = ["set", "MAKEFLAGS", flags.text()] if flags.auths else []
     return session.begin("bmake", orders + session.spawner_orders("gates"))
 
 
-def greet_ctest(session: ClientSession, hello: Hello) -> ClientSession:
+def greet_ctest(services: Services, connection: Connection, hello: Hello) -> ClientSession:
     """It takes tokens only from 3.29 on, so its tests wait at the gate instead.
 
     We also lower its -j to the cap, since time at the gate counts against a test's time limit.
     """
-    cap, orders = session.services.capacity.cap, session.spawner_orders("gates")
+    session = ClientSession(services, connection, hello)
+    cap, orders = services.capacity.cap, session.spawner_orders("gates")
     for index, word in enumerate(hello.argv):
         count = _CTEST_COUNT.fullmatch(word)
         is_count = count and (count[1] or hello.argv[index - 1] in ("-j", "--parallel"))

@@ -3,32 +3,24 @@
 import os
 from collections.abc import Callable
 
-from jobserver.frontends.setuptools_hook import hook_folder_for
 from jobserver.gate.protocol import Hello, ProtocolError, parse_hello
-from jobserver.ninja.options import parse_ninja_arguments
 from jobserver.scheduler import Kind
-from jobserver.system import processes
 from jobserver.toolchains.commands import (
     PREPROCESSOR,
     Invocation,
     describe_phase,
     describe_step,
 )
-from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, named
 from jobserver.toolchains.table import Tool
 from jobserver.toolchains.words import with_options_files
-from jobserver.wrapper.environment import COMPILE_THREADS, ranks_compile_threads
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions import clients, launchers, nvcc
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.sessions import launchers
+from jobserver.wrapper.sessions.base import Services, Session
+from jobserver.wrapper.sessions.greetings import greet
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession
-from jobserver.wrapper.sessions.make import MakeSession
-from jobserver.wrapper.sessions.ninja import NinjaSession
 from jobserver.wrapper.sessions.phases import PhaseSession
 from jobserver.wrapper.sessions.sandbox import SandboxSession, is_servers_compile
 from jobserver.wrapper.sessions.tasks import TaskSession
-
-_TOKEN_CLIENTS = {"cargo": clients.greet_cargo, "lto-wrapper": clients.greet_lto_wrapper}
 
 
 class Greeter:
@@ -50,35 +42,10 @@ class Greeter:
             JobSession(services, connection, hello)
         elif hello.role not in ("client", "program"):
             raise ProtocolError("unknown role")
-        elif not (self._build_tool(connection, hello) or self._phase(connection, hello)):
-            connection.send(
-                "leave", *self._parting_orders(hello), *self._ranks_share(connection, hello)
-            )
-
-    def _build_tool(self, connection: Connection, hello: Hello) -> Session | None:
-        services = self._services
-        if not hello.complete:
-            return None
-        if named(BSD_MAKES, hello.exe):
-            return clients.greet_bsd_make(clients.ClientSession(services, connection, hello), hello)
-        if named(MAKES, hello.exe, hello.argv[0]):
-            return MakeSession(services, connection, hello)
-        if named(NINJAS, hello.exe):
-            # Its session runs it again, which would take it out of an emulator or of valgrind.
-            if processes.program_of(connection.pid) != os.path.basename(hello.exe):
-                return None
-            options = parse_ninja_arguments(hello.argv[1:])
-            return NinjaSession(services, connection, hello, options) if options else None
-        if named(("ctest",), hello.exe):
-            return clients.greet_ctest(clients.ClientSession(services, connection, hello), hello)
-        if named(("distcc",), hello.exe):
-            launchers.follow_distcc(services, connection.pid, hello)
-        if os.path.basename(hello.exe) == "nvcc" and not services.settings.keep_j:
-            return nvcc.add_threads(services, connection, hello)
-        client = named(_TOKEN_CLIENTS, hello.exe, hello.argv[0])
-        if client and min(hello.pool) >= 0 and not services.settings.keep_j:
-            return _TOKEN_CLIENTS[client](clients.ClientSession(services, connection, hello), hello)
-        return None
+        else:
+            answer = greet(services, connection, hello)
+            if not (isinstance(answer, Session) or self._phase(connection, hello)):
+                connection.send("leave", *answer or ())
 
     def _phase(self, connection: Connection, hello: Hello) -> Session | None:
         services = self._services
@@ -104,23 +71,3 @@ class Greeter:
                 step = Tool(name, restartable=False)
                 return PhaseSession(services, connection, hello, step, run, Kind.STEP)
         return None
-
-    def _ranks_share(self, connection: Connection, hello: Hello) -> Orders:
-        if not os.path.basename(hello.exe).startswith("python"):
-            return []
-        variables = processes.environment_of(connection.pid)
-        share = ranks_compile_threads(variables, self._services.capacity.cap)
-        return ["set", COMPILE_THREADS, share] if share else []
-
-    def _parting_orders(self, hello: Hello) -> Orders:
-        """For a process that we do not follow, but that may need a word first."""
-        services, name = self._services, os.path.basename(hello.exe)
-        if name == "sccache" and services.capacity.sccache_needs_audit:
-            return ["reveal"]
-        if named(BAZELS, name, hello.argv[0]):
-            launchers.check_bazel_server(services, hello.cwd)
-        if services.settings.keep_j or not hello.complete:
-            return []
-        if name.startswith("python") and (folder := hook_folder_for(hello.argv)):
-            return ["prepend", "PYTHONPATH", folder, ":"]
-        return []

@@ -12,7 +12,7 @@ from jobserver.system import processes
 from jobserver.toolchains.commands import Compile, Invocation, describe_compile
 from jobserver.toolchains.table import Tool
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Services
+from jobserver.wrapper.sessions.base import Orders, Services
 from jobserver.wrapper.sessions.phases import PhaseSession
 
 
@@ -90,11 +90,15 @@ class LocalPhaseOfRemoteCompile(PhaseSession):
         self._remote.begin_remote_time()
 
 
-def follow_distcc(services: Services, pid: int, hello: Hello) -> None:
+def greet_distcc(services: Services, connection: Connection, hello: Hello) -> None:
     """However many there are: distcc itself waits until one of its hosts is free."""
-    compiled = describe_compile(hello.argv, hello.cwd)
+    pid, compiled = connection.pid, describe_compile(hello.argv, hello.cwd)
     if compiled and pid not in services.capacity.remote_compiles:
         RemoteCompile(services, pid, hello.job, compiled)
+
+
+def greet_sccache(services: Services, connection: Connection, hello: Hello) -> Orders:
+    return ["reveal"] if services.capacity.sccache_needs_audit else []
 
 
 def remote_compile_of(services: Services, slot_name: str, path: str) -> RemoteCompile | None:
@@ -139,14 +143,16 @@ def _arguments_of(pid: int | str) -> list[str]:
     return os.fsdecode(processes.read(f"/proc/{pid}/cmdline", whole=True)).split("\0")
 
 
-def check_bazel_server(services: Services, cwd: str) -> None:
+def greet_bazel(services: Services, connection: Connection, hello: Hello) -> None:
     """A server from before this build gives its actions neither our gate nor our socket."""
     socket = os.fsencode(f"JOBSERVER_SOCKET={services.server.path}\0")
 
     def find(warn: Callable[[], None]) -> None:
         for pid in filter(str.isdigit, os.listdir("/proc")):
             folders = (word.partition("--workspace_directory=")[2] for word in _arguments_of(pid))
-            serves_us = any(f"{cwd}/".startswith(f"{folder}/") for folder in folders if folder)
+            serves_us = any(
+                f"{hello.cwd}/".startswith(f"{folder}/") for folder in folders if folder
+            )
             if serves_us and socket not in processes.read(f"/proc/{pid}/environ", whole=True):
                 warn()
 

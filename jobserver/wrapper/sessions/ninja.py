@@ -11,10 +11,10 @@ from enum import Enum
 from jobserver.gate.protocol import Exit, Hello
 from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import parse_makeflags
-from jobserver.ninja.options import NinjaOptions
+from jobserver.ninja.options import NinjaOptions, parse_ninja_arguments
 from jobserver.ninja.request import Request
 from jobserver.scheduler import Job, Node, Order, Place, State
-from jobserver.scheduler.pacing import look_ahead
+from jobserver.scheduler.slots import look_ahead, most_lent
 from jobserver.system import processes
 from jobserver.system.executables import contains
 from jobserver.system.limits import WAITING_BYTES
@@ -115,8 +115,8 @@ class NinjaSession(BuildTool):
         with contextlib.suppress(OSError):  # it has been killed already
             descriptors = resource.prlimit(self.pid, resource.RLIMIT_NOFILE)[0] - 32
         connections = services.server.capacity * 2 // 3 - 2 * capacity.cap - others
-        most_lent = services.scheduler.most_lent
-        room = capacity.cap + most_lent + capacity.most_waiting_jobs(most_lent) - others
+        lent = most_lent(capacity.cap, capacity.most_jobs)
+        room = capacity.cap + lent + capacity.most_waiting_jobs(lent) - others
         room = min(room, capacity.memory_bytes / WAITING_BYTES)
         return int(
             max(capacity.cap, min(wanted, 2 * wanted - others, descriptors, connections, room))
@@ -151,7 +151,7 @@ class NinjaSession(BuildTool):
         self._jobs[job] = None
         self._last_arrival = self.services.log.now
         if self._stage is not Stage.RUNNING:
-            self.services.scheduler.hold(job.node)
+            self.services.scheduler.hold(job.node, unless_stalled=self._stage is Stage.FAILED)
         elif job.source and not self._reordering:
             self._read_manifest(may_restart=False)
 
@@ -211,21 +211,11 @@ class NinjaSession(BuildTool):
         # A compile that is all waiting for memory would not have been started without us.
         only_waits = job.node.source and not job.node.begun_children
         for node in [job.node, *(job.node.children if only_waits else ())]:
-            self.services.scheduler.hold(node)
-
-    def held_back(self) -> list[Node]:
-        """What has not started because a job has failed."""
-        return self._held_nodes() if self._stage is Stage.FAILED else []
+            self.services.scheduler.hold(node, unless_stalled=True)
 
     def _held_nodes(self) -> list[Node]:
         nodes = (node for job in self._jobs for node in (job.node, *job.node.children))
         return [node for node in nodes if node.state is State.HELD]
-
-    def release_oldest(self) -> None:
-        """The jobs that run are blocked, and may be waiting for it."""
-        held = self.held_back()
-        first = min(held, key=lambda node: node.place.rank if isinstance(node, Job) else -1)
-        self.services.scheduler.release([first])
 
     def dismiss_job(self, job: JobSession) -> None:
         if self._as_typed:
@@ -240,7 +230,7 @@ class NinjaSession(BuildTool):
             return self._finish_survey()
         if self._stage is Stage.FAILED:
             return self._dismiss_held_jobs()
-        return bool(self._just_ended and self.services.scheduler.waiting_jobs)
+        return bool(self._just_ended and self.services.scheduler.queue.jobs)
 
     # Choosing among its first jobs
 
@@ -401,3 +391,11 @@ class NinjaSession(BuildTool):
             self.services.scheduler.release(self._held_nodes())
         else:
             self._interrupt_waiting_jobs()
+
+
+def greet_ninja(services: Services, connection: Connection, hello: Hello) -> NinjaSession | None:
+    # Its session runs it again, which would take it out of an emulator or of valgrind.
+    if processes.program_of(connection.pid) != os.path.basename(hello.exe):
+        return None
+    options = parse_ninja_arguments(hello.argv[1:])
+    return NinjaSession(services, connection, hello, options) if options else None

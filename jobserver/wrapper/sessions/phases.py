@@ -48,7 +48,7 @@ class PhaseSession(Session):
         self._hello, self._tool, self._run = hello, tool, run
         self._is_probe = is_probe(run.source) or is_probe(f"{hello.cwd}/")
         self._on_tmpfs = list(filter(tmpfs.is_on_tmpfs, run.outputs))
-        self._traces = Traces(run, hello.cwd, hello.argv)
+        self._traces = Traces(run, hello.cwd)
         may_repeat = hello.complete and not (run.consumes_input or self._traces.replaces_input())
         self.source = source = self._find_source()
         variant, lookup = variant_of(run, hello.exe, kind is Kind.STEP), services.lookup
@@ -76,7 +76,7 @@ class PhaseSession(Session):
         services.tree.watched[phase] = self
         # A task of the Python API is not named in the environment, so ask the tree.
         parent = services.tree.handlers.get(phase.parent or phase)
-        forecast = services.scheduler.expected(phase)
+        forecast = services.scheduler.forecaster.expect(phase)
         services.log.record(
             "phase",
             id=self.id,
@@ -108,6 +108,9 @@ class PhaseSession(Session):
             orders += ["restartable", folder, "hold", 2]
             if not (self._tool.links and self._run.prints_result and self._run.outputs):
                 orders += ["hold", 1]  # but a linker must be able to seek in its /dev/stdout
+            may_run_lto = any(word.endswith("/lto-wrapper") for word in hello.argv)
+            if may_run_lto and (temporaries := self._traces.folder_for_temporaries(self.pid)):
+                orders += ["set", "TMPDIR", temporaries]
             # cargo starts a crate's dependents as soon as rustc reports its metadata on stderr.
             if any(word.startswith("--json=") and "artifacts" in word for word in hello.argv):
                 orders.append("relay")
@@ -118,7 +121,6 @@ class PhaseSession(Session):
     def carry_out(self, order: Order) -> None:
         if order in (Order.RESTART, Order.GIVE_UP) and self.child:
             self._traces.note_open_drafts(self._pids())
-            self._traces.note_helpers(processes.descendants(self.child) if self.phase.width else [])
         if order is Order.GIVE_UP:
             self._before_giving_up()
         if order is Order.START:
@@ -212,7 +214,7 @@ class PhaseSession(Session):
         if fault:
             self._traces.remove_drafts()
         if (fault or is_cut_off) and phase.trace.peak:
-            self._remember(scheduler.expected(phase), finished=False)
+            self._remember(scheduler.forecaster.whole(phase), finished=False)
         if fault is None:
             if exit_code(ending.status) in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT):
                 note_killed(self.services, self.pid)
@@ -277,6 +279,7 @@ class PhaseSession(Session):
 
     def leave(self) -> None:
         log, ending = self.services.log, self._ending
+        self._traces.close()
         log.record(
             "end",
             id=self.id,

@@ -44,6 +44,14 @@ class Kind(Enum):
     RESERVATION = "reservation"  # memory that a Python task asked for; we never signal it
 
 
+class Standing(Enum):
+    """A phase's claim beside the others'."""
+
+    ORDINARY = "ordinary"
+    AWAITED = "awaited"  # the build stalled without it, or it waits for its workers: never paused
+    ALONE = "alone"  # it has had its chances beside others, and now reserves the whole budget
+
+
 class Role(Enum):
     """What a job does, which decides whether it may change places: see turns.py."""
 
@@ -85,6 +93,11 @@ class Node:
     def has_begun(self) -> bool:
         return self.state not in AT_GATE
 
+    @property
+    def reuses_parent_slot(self) -> bool:
+        """Whether it would run in its parent's slot, which nothing else is using."""
+        return self.parent is not None and not self.parent.begun_children
+
     def phases_below(self) -> Iterator["Phase"]:
         for child in self.children:
             if isinstance(child, Phase):
@@ -124,14 +137,6 @@ class Job(Node):
 
 
 @dataclass
-class Yield:
-    """A phase has made way for a process outside the build."""
-
-    too_little: float  # the budget at which it did so
-    not_before: float  # the earliest time to go on
-
-
-@dataclass
 class Tries:
     """What the earlier tries of a phase have shown."""
 
@@ -139,9 +144,6 @@ class Tries:
     kernel_kills: int = 0
     reached: float = 0.0  # bytes
     curve: Curve | None = None  # of the try that got furthest, with its forecast end
-    alone: bool = False  # the next try gets the whole budget
-    thinned_out: bool = False  # it was restarted to end a jam, which is a gain and not waste
-    last: bool = False  # it has waited long enough for outside processes, and yields no more
 
 
 class Phase(Node):
@@ -174,10 +176,9 @@ class Phase(Node):
         self.has_temporaries = has_temporaries  # earlier phases of its job left files on tmpfs
         # A daemon that runs few compilers at once started it, so other jobs may queue behind it.
         self.holds_up_jobs = holds_up_jobs
-        self.has_workers = False  # they are paused one by one, so it never is
-        self.awaited = False  # the build stalled without it, so it is not paused again
-        self.yielding: Yield | None = None
+        self.standing = Standing.ORDINARY
         self.tries = Tries()
+        self.clock = 0.0  # when `age` was last brought up to date
         self.begin_try()
 
     @property
@@ -207,12 +208,21 @@ class Phase(Node):
             return self.size
         return self.size + sum(phase.size for phase in self.phases_below())
 
+    @property
+    def may_pause(self) -> bool:
+        """One with gated children waits for them, and stopping it would stop them too."""
+        return not (self.children or self.standing is Standing.AWAITED)
+
+    def advance(self, now: float, starved: float = 0.0) -> None:
+        if self.state is State.RUNNING:
+            self.age += max(0.0, now - self.clock - starved)
+        self.clock = now
+
     def begin_try(self) -> None:
         self.age = 0.0  # seconds of work: time paused or waiting for a CPU does not count
         self.size = 0.0
         self.returning = 0.0  # bytes: its processes have exited, and the kernel is freeing these
         self.trace = Trace()
-        self.clock = 0.0  # when `age` was last brought up to date
         self.had_company = False  # another phase ran beside this try
         # The forecaster's latest results, and the ages that they are for.
         self.future: Curve | None = None
