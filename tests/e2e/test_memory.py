@@ -49,8 +49,9 @@ def cgroup():
         assert made.oom_kills() == 0
 
 
-def shared_library(project, source):
-    project.run("gcc", "-shared", "-fPIC", project.write("preload.c", source), "-o", "preload.so")
+def shared_library(project, source, *flags):
+    name = project.write("preload.c", source)
+    project.run("gcc", "-shared", "-fPIC", *flags, name, "-o", "preload.so")
     return str(project.root / "preload.so")
 
 
@@ -312,10 +313,10 @@ for thread in threads: thread.start()
 
 
 def test_a_compiler_on_its_way_to_the_gate_is_not_counted_twice(project):
-    # Libraries start in reverse order, so this one holds the process up before the gate runs.
-    library = shared_library(project, WAIT_BEFORE_MAIN)
+    # This library starts first, so it holds the process up before the gate runs.
+    library = shared_library(project, WAIT_BEFORE_MAIN, "-Wl,-z,initfirst")
     project.write("a.cpp", "to 5 0.1")
-    script = f"LD_PRELOAD=$LD_PRELOAD:{library} {project.bin}/cc1plus a.cpp"
+    script = f"LD_PRELOAD={library} {project.bin}/cc1plus a.cpp"
     build = project.start(*JOBSERVER, "--memory", "1G", "sh", "-c", script)
     wait_until(lambda: project.journal("phase"), "it is seen outside the gate")
     project.write("go", "")
