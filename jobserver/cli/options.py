@@ -1,6 +1,7 @@
 """The options of `jobserver COMMAND`, and the JOBSERVER_* variable behind each."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NoReturn, TypeVar
@@ -47,6 +48,8 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
         default=[],
         help="treat this program as a compiler; with =restart it may be killed and run again",
     )
+    add("--cache", metavar="DIR", help="keep the objects there, so that a stopped build goes on")
+    add("--shard", metavar="K/N", help="compile only the Kth of N shares, into the cache")
     add("--deadline", metavar="TIME", help="warn once if the build will take longer, such as 4h")
     add("--time-limit", metavar="TIME", help="stop the build after this long, and exit 124")
     add("--report", metavar="DIR", help="write the reports there when the build ends")
@@ -80,19 +83,31 @@ def read_settings(
     else:
         verbosity = -1 if is_on("quiet", options.quiet) else 0
     programs = variables.get("JOBSERVER_PROGRAMS", "").replace(",", " ").split()
+    cache = value("cache", options.cache, os.path.abspath)
+    shard = value("shard", options.shard, _parse_shard)
+    use_gate = not is_on("no-gate", None) if options.gate is None else options.gate
+    if shard and not cache:
+        raise JobserverError("--shard needs --cache DIR, which is where its objects go.")
+    history = value("history", options.history, str)
+    # A shard never writes its history, so each computes the same split from it.
+    in_cache = os.path.join(cache, "history.sqlite") if cache else ""
+    if in_cache and not history and (not shard or os.path.exists(in_cache)):
+        history = in_cache
     return Settings(
         command=command,
         cpus=choose_cpus(options.cpus, variables),
         memory=choose_memory(options.memory, variables),
-        programs=Programs([*programs, *options.program]),
+        programs=Programs([*programs, *options.program], with_drivers=bool(cache)),
         keep_j=is_on("keep-j", options.keep_j),
-        use_gate=not is_on("no-gate", None) if options.gate is None else options.gate,
+        use_gate=use_gate,
         verbosity=verbosity,
-        history=value("history", options.history, str),
+        history=history,
         pool=value("pool", options.pool, _parse_pool_name),
         deadline=value("deadline", options.deadline, parse_duration),
         time_limit=value("time-limit", options.time_limit, parse_duration),
         report=value("report", options.report, str),
+        cache=cache,
+        shard=shard,
     )
 
 
@@ -101,3 +116,10 @@ def _parse_pool_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
         raise JobserverError(f"cannot use {text!r}: give up to 64 letters, digits, . - or _")
     return name
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise JobserverError(f"cannot use {text!r}: give K/N with K from 1 to N, as in 3/8")
+    return int(found[1]), int(found[2])

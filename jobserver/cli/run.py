@@ -67,7 +67,12 @@ def _run(options: argparse.Namespace, argv: list[str]) -> NoReturn:
 def _say_joining(options: argparse.Namespace) -> None:
     if options.verbose or (not options.quiet and (options.cpus or options.memory)):
         say("joining the outer jobserver, whose limits apply")
-    for name, value in (("--time-limit", options.time_limit), ("--report", options.report)):
+    if options.shard:
+        raise JobserverError(
+            "--shard cannot work inside another jobserver; give it to the outer one."
+        )
+    outer_only = {"--time-limit": options.time_limit, "--report": options.report}
+    for name, value in (outer_only | {"--cache": options.cache}).items():
         if value:
             say(f"warning: {name} has no effect inside another jobserver; give it to the outer one")
 

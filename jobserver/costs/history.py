@@ -3,8 +3,9 @@
 import os
 import sqlite3
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
+from jobserver.costs.exchange import export_lines
 from jobserver.costs.keys import Project, locate, nearest, project_and_key
 from jobserver.costs.records import STEP, FileCost, Record, costliest_files, total_cost
 from jobserver.costs.shipped import MOST_RECORDS, ShippedCosts
@@ -42,6 +43,7 @@ class History:
         self._warned = False
         self._wrote = False
         self._store: Store | None = None
+        self._export: TextIO | None = None
         self._unsaved: list[Record] = []
         self._projects: dict[str, Project] = {}  # by source
         self._former_names: dict[tuple[str, Project], bool] = {}  # whether it once had that name
@@ -125,9 +127,16 @@ class History:
         self._note_outcome(source, failed=False)
 
     def add(self, record: Record) -> None:
+        record = record._replace(project=record.project or self._project_name(record.source))
         if self._writable:
-            name = record.project or self._project_name(record.source)
-            self._unsaved.append(record._replace(project=name))
+            self._unsaved.append(record)
+        if self._export:
+            self._export.write(list(export_lines([record]))[-1])
+
+    def export_new_records(self, file: TextIO) -> None:
+        """From now on, as each is added."""
+        self._export = file
+        file.writelines(export_lines([]))
 
     @property
     def has_unsaved(self) -> bool:

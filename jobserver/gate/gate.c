@@ -81,6 +81,7 @@ static void obey(struct process *self, const char *verb, int is_job, const int p
   if (is_job) set_variable(VARIABLE_NAMES[SPAWNER], ""); /* or an exec would announce it again */
   if (orders.watched) run_watched(self, orders);
   else if (!stays_connected) close(self->wrapper);
+  if (orders.new_argv && !orders.watched) execvp(orders.new_argv[0], orders.new_argv);
   /* Otherwise the socket stays open, and closes with the program to tell of its end. */
   become_spawner();
   munmap(self->packet.bytes, PACKET_BYTES);

@@ -6,6 +6,7 @@ From a process, on a new connection:
     job | client | program   JOB SPAWNER MAKEFLAGS GNUMAKEFLAGS READ_FD WRITE_FD CWD EXE EXECUTED
                              ARGV...
     task                     JOB BYTES                     (the Python API)
+    extension                failed | last                 (setuptools, in a shard)
 From its stub, later:
     started                  HOLDS_STDOUT                  (sent by the child, which gives its pid)
     unrepeatable                                           (it has consumed input, or shown output)
@@ -31,7 +32,7 @@ An ORDER is one of:
     restartable FOLDER       watch its inputs; FOLDER is its source's
     hold FD                  keep that output back until it ends, or is too long
     relay                    but pass stderr on as it comes
-    exec ARGV...             last of all
+    exec ARGV...             last of all. With no stub, ARGV's first word is the program to run
 """
 
 import os

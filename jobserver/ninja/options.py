@@ -23,7 +23,7 @@ class NinjaOptions:
         # An unknown option may take the next word as its value. Then the targets, the folder and
         # the manifest are only our best guess.
         self.may_reorder = True
-        self._words = list(words)
+        self.words = list(words)
         self._override_at = 0  # after the user's last -j or -l, since the last one wins
         self._limits_load = False
         self._portable: list[str] = []  # the options other than -C and -f
@@ -32,15 +32,20 @@ class NinjaOptions:
     def arguments(self, jobs: int) -> list[str]:
         """The same command line, with this -j and no limit on the load."""
         ours = [f"-j{jobs}", "-l0"] if self._limits_load else [f"-j{jobs}"]
-        return [*self._words[: self._override_at], *ours, *self._words[self._override_at :]]
+        return [*self.words[: self._override_at], *ours, *self.words[self._override_at :]]
 
     def for_derived(self, manifest: str) -> "NinjaOptions":
         """The same build from another manifest, for a ninja that starts in the build's folder."""
         assert self.may_reorder
         return NinjaOptions([*self._portable, "-f", manifest, "--", *self.targets])
 
+    def for_target(self, manifest: str, target: str) -> "NinjaOptions":
+        """Another target of another manifest, in the same folder."""
+        folder = ["-C", self.folder] if self.folder else []
+        return NinjaOptions([*self._portable, *folder, "-f", manifest, "--", target])
+
     def _read(self) -> None:
-        words = enumerate(self._words, start=1)
+        words = enumerate(self.words, start=1)
         for end, word in words:
             if word == "--":
                 self.targets += (target for _, target in words)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from jobserver.errors import JobserverError
+from jobserver.toolchains.caching import DRIVERS
 from jobserver.toolchains.table import TOOLS, Tool
 
 MAKES = ("make", "gmake", "remake")
@@ -30,7 +31,8 @@ _TARGET = re.compile(
 class Programs:
     """The table's tools, and those that the user has named."""
 
-    def __init__(self, named_by_user: Iterable[str] = ()) -> None:
+    def __init__(self, named_by_user: Iterable[str] = (), with_drivers: bool = False) -> None:
+        self._drivers = (*DRIVERS, "ccache") if with_drivers else ()
         self._users: dict[str, Tool] = {}
         for entry in named_by_user:
             name, _, treatment = entry.strip().partition("=")
@@ -44,13 +46,13 @@ class Programs:
 
     def announced(self) -> list[str]:
         others = (*NINJAS, *BSD_MAKES, *BAZELS, "ctest", "distcc", "sccache", "nvcc", "python")
-        return [*others, "bwrap", *TOOLS, *self._users]
+        return [*others, "bwrap", *TOOLS, *self._users, *self._drivers]
 
     def tool(self, exe: str, *other_names: str) -> Tool | None:
         """A user may name a script. The table's tools must be the executable itself."""
-        if name := _match(self._users, exe, *other_names):
+        if name := compiler_named(self._users, exe, *other_names):
             return self._users[name]
-        return TOOLS.get(_match(TOOLS, exe) or "")
+        return TOOLS.get(compiler_named(TOOLS, exe) or "")
 
 
 def named(names: Collection[str], *paths: str) -> str | None:
@@ -59,7 +61,8 @@ def named(names: Collection[str], *paths: str) -> str | None:
     return next((name for name in found if name in names), None)
 
 
-def _match(names: Collection[str], *paths: str) -> str | None:
+def compiler_named(names: Collection[str], *paths: str) -> str | None:
+    """As `named`, but a compiler may have a target too."""
     for name in map(os.path.basename, paths if names else ()):
         bare = _VERSION.sub("", name)
         candidates = [name, bare]

@@ -7,6 +7,7 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
+from jobserver.errors import JobserverError
 from jobserver.gate.library import GateUnavailableError, Libraries, install
 from jobserver.make.makeflags import parse_makeflags, with_offer
 from jobserver.make.outer import join_outer_pool
@@ -23,6 +24,7 @@ from jobserver.wrapper.workspace import make_workspace, remove_workspace
 
 if TYPE_CHECKING:
     from jobserver.costs.history import History
+    from jobserver.wrapper.resume.cache import Cache
 
 
 _SECONDS_TO_STOP = 5.0
@@ -65,7 +67,19 @@ class Launch:
         self.cluster = Cluster(ask=bool(self.gate) and not self._is_server)
         # sccache sends LD_AUDIT on to the servers, where the loader complains of it.
         self.sccache_needs_audit = not self.cluster.scheduler_url or has_ungated_daemon(self.gate)
+        self.cache = self._open_cache(settings.cache) if settings.cache else None
         self.pid = 0
+
+    def _open_cache(self, folder: str) -> "Cache":
+        from jobserver.wrapper.resume.cache import Cache
+
+        if not self.gate:
+            raise JobserverError(f"--cache needs the gate, which is off ({self._why_no_gate}).")
+        cache = Cache(folder, self.folder, is_shard=bool(self.settings.shard))
+        self._cleanup.callback(cache.close)
+        if not self.settings.shard:
+            cache.merge_shards(self.history)
+        return cache
 
     @functools.cached_property
     def history(self) -> "History":
@@ -74,7 +88,12 @@ class Launch:
     def open_history(self) -> "History":
         from jobserver.costs.history import History
 
-        return self._cleanup.enter_context(contextlib.closing(History.open(self.settings.history)))
+        shard, enter = self.settings.shard, self._cleanup.enter_context
+        history = enter(contextlib.closing(History.open(self.settings.history, bool(shard))))
+        if shard and self.settings.cache:
+            path = os.path.join(self.settings.cache, "shard-{}-of-{}.jsonl".format(*shard))
+            history.export_new_records(enter(open(path, "a", buffering=1)))  # noqa: SIM115
+        return history
 
     def start_command(self) -> None:
         settings, variables = self.settings, self._variables
@@ -174,6 +193,8 @@ class Launch:
             "JOBSERVER_JOB": "",
             "JOBSERVER_SPAWNER": "",
         }
+        if settings.shard:
+            variables["JOBSERVER_SHARD"] = "{}/{}".format(*settings.shard)
         if settings.memory.cap_bytes:
             variables["JOBSERVER_BUDGET"] = str(settings.memory.cap_bytes)
         text = self._variables.get("MAKEFLAGS", "")

@@ -21,3 +21,5 @@ class Settings(NamedTuple):
     deadline: float | None  # Seconds. Warn if the build will take longer.
     report: str | None
     time_limit: float | None = None  # Seconds. Stop the build when they have passed.
+    cache: str | None = None  # An absolute path.
+    shard: tuple[int, int] | None = None  # Its number from 1, and how many there are.

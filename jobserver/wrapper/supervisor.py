@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from jobserver.journal.files import Files
+from jobserver.messages import say
 from jobserver.scheduler import Scheduler, State
 from jobserver.system import processes
 from jobserver.wrapper import command
@@ -30,11 +31,13 @@ from jobserver.wrapper.usage import OomKills, Temporaries
 from jobserver.wrapper.watcher import Watcher
 
 if TYPE_CHECKING:
+    from jobserver.wrapper.resume.shard import Shard
     from jobserver.wrapper.sharing import Sharing
 
 _WIND_DOWN_SECONDS = 2.0
 _SECONDS_TO_STOP = 10.0  # between SIGTERM and SIGKILL, at the time limit
 _TIME_LIMIT_STATUS = 124  # as timeout(1)
+_REFUSED_STATUS = 2
 
 
 class Supervisor:
@@ -68,6 +71,7 @@ class Supervisor:
             connected=lambda: server.pids,
             on_stopped=launch.janitor.tell,
         )
+        self._shard = _shard_of(launch)
         guards = Guards(launch.meter, scheduler)
         self._services = services = Services(
             *(settings, scheduler, tree, log, lookup, capacity, server, temporaries),
@@ -77,6 +81,8 @@ class Supervisor:
             guards=guards,
             doom=Doom(scheduler, tree),
             disk=Disk(),
+            cache=launch.cache,
+            shard=self._shard,
             folder=launch.folder,
         )
         watcher = Watcher(
@@ -88,18 +94,19 @@ class Supervisor:
         self._interrupted_by = 0
         self._all_were_signalled = False
         self._stop_at = settings.time_limit or math.inf
-        self._timed_out = False
+        self._was_stopped = self._timed_out = False
 
     def until_done(self) -> int:
         """Returns the command's wait status."""
-        server, log = self._launch.server, self._log
+        server, log, shard = self._launch.server, self._log, self._shard
         server.open(Greeter(self._services, self._ungated.disown), log.own_fault)
         server.watch(self._launch.signals.fd, self._on_signals)
         try:
             while self._status is None:
                 server.wait(min(self._dispatcher.turn(), self._stop_at - log.now))
-                if log.now >= self._stop_at and self._status is None:
-                    self._stop_at_time_limit()
+                is_over = shard and (shard.is_done or shard.refusal) and not self._was_stopped
+                if (is_over or log.now >= self._stop_at) and self._status is None:
+                    self._stop_command()
         except Exception:
             self._stop_background_work()
             raise
@@ -112,14 +119,34 @@ class Supervisor:
         outlives_command = self._has_ninja() and not log.interrupted
         if not outlives_command:
             self._wind_down()
-        # A build that was cut short must not pass for a finished one.
-        status = (
-            _TIME_LIMIT_STATUS << 8 if self._timed_out else self._status or self._interrupted_by
-        )
+        status = self._final_status(self._status)
         self._finish_journal(status)
+        self._say_last_lines()
         if outlives_command:
             self._serve_in_background(status)
         return status
+
+    def _final_status(self, status: int) -> int:
+        """A build that was cut short must not pass for a finished one."""
+        status, shard = status or self._interrupted_by, self._shard
+        if shard and not (status or self._was_stopped):
+            shard.note_command_succeeded()
+        if shard and (shard.refusal or shard.is_done):
+            self._log.interrupted = bool(shard.refusal)
+            return _REFUSED_STATUS << 8 if shard.refusal else 0
+        self._timed_out = self._was_stopped
+        return _TIME_LIMIT_STATUS << 8 if self._timed_out else status
+
+    def _say_last_lines(self) -> None:
+        cache, shard = self._launch.cache, self._shard
+        if shard and shard.refusal:
+            say(f"error: {shard.refusal}")
+        elif cache:
+            counts, warning = cache.closing_lines()
+            if warning:
+                say(f"warning: {warning}")
+            if self._launch.settings.verbosity >= 0:
+                say(f"shard {shard.name} is done; {counts}" if shard and shard.is_done else counts)
 
     def _stop_background_work(self) -> None:
         """End the build tools that are no longer below the command, whose parents have exited."""
@@ -173,11 +200,13 @@ class Supervisor:
             self._launch.server.wait(self._dispatcher.turn())
         self._wind_down()
 
-    def _stop_at_time_limit(self) -> None:
+    def _stop_command(self) -> None:
+        """At the time limit, or at the end of a shard."""
         self._log.interrupted = self._all_were_signalled = True
         self._ungated.resume_all()
-        command.signal_tree(self._launch.pid, signal.SIGKILL if self._timed_out else signal.SIGTERM)
-        self._timed_out, self._stop_at = True, self._log.now + _SECONDS_TO_STOP
+        number = signal.SIGKILL if self._was_stopped else signal.SIGTERM
+        command.signal_tree(self._launch.pid, number)
+        self._was_stopped, self._stop_at = True, self._log.now + _SECONDS_TO_STOP
 
     def _on_signals(self) -> None:
         signals, pid = self._launch.signals, self._launch.pid
@@ -235,3 +264,11 @@ class Supervisor:
         deadline = self._log.tick() + _WIND_DOWN_SECONDS
         while any_left() and self._log.tick() < deadline:
             self._launch.server.handle_ready(deadline - self._log.now)
+
+
+def _shard_of(launch: Launch) -> "Shard | None":
+    if not launch.settings.shard:
+        return None
+    from jobserver.wrapper.resume.shard import Shard
+
+    return Shard(*launch.settings.shard, launch.folder, launch.history.path)

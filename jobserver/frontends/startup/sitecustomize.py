@@ -34,8 +34,9 @@ def on_event(event, arguments):  # type: (str, object) -> None
                 sys.dont_write_bytecode = writes_none
 
 
+is_wanted = cap.isdecimal() and (int(cap) > 1 or os.environ.get("JOBSERVER_SHARD"))
 # Unlike an import hook, an audit hook is in no list that the program could look at.
-if hasattr(sys, "addaudithook") and cap.isdecimal() and int(cap) > 1:
+if hasattr(sys, "addaudithook") and is_wanted:
     sys.addaudithook(on_event)
 
 first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)

@@ -1,6 +1,6 @@
 """What all sessions have in common."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobserver.gate.protocol import Exit, ProtocolError, parse_exit
 from jobserver.scheduler import Node, Order, Phase, Scheduler, State
@@ -17,6 +17,10 @@ from jobserver.wrapper.settings import Settings
 from jobserver.wrapper.tree import Tree
 from jobserver.wrapper.ungated import Ungated
 from jobserver.wrapper.usage import OomKills, Temporaries
+
+if TYPE_CHECKING:
+    from jobserver.wrapper.resume.cache import Cache
+    from jobserver.wrapper.resume.shard import Shard
 
 Orders = list[str | int]
 
@@ -38,6 +42,8 @@ class Services(NamedTuple):
     guards: Guards
     doom: Doom
     disk: Disk
+    cache: "Cache | None"
+    shard: "Shard | None"
     folder: str  # for this run's private files
 
 

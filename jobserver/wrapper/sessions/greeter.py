@@ -16,7 +16,7 @@ from jobserver.toolchains.words import with_options_files
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions import launchers
 from jobserver.wrapper.sessions.base import Services, Session
-from jobserver.wrapper.sessions.greetings import greet
+from jobserver.wrapper.sessions.greetings import cache_orders, greet
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession
 from jobserver.wrapper.sessions.phases import PhaseSession
 from jobserver.wrapper.sessions.sandbox import SandboxSession, is_servers_compile
@@ -37,11 +37,16 @@ class Greeter:
         if fields[0] == "task":
             TaskSession(services, connection, fields)
             return
+        if fields[0] == "extension" and services.shard:
+            connection.send(services.shard.answer(fields[-1]))
+            return
         hello = parse_hello(fields, size)
         if hello.role == "job":
             JobSession(services, connection, hello)
         elif hello.role not in ("client", "program"):
             raise ProtocolError("unknown role")
+        elif through_cache := cache_orders(services, connection.pid, hello):
+            connection.send("leave", *through_cache)
         else:
             answer = greet(services, connection, hello)
             if not (isinstance(answer, Session) or self._phase(connection, hello)):

@@ -6,13 +6,16 @@ from typing import NamedTuple
 from jobserver.frontends.setuptools_hook import hook_folder_for
 from jobserver.gate.protocol import Hello
 from jobserver.system import processes
-from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, named
+from jobserver.toolchains.caching import DRIVERS, OTHER_CACHES
+from jobserver.toolchains.commands import describe_compile, is_probe
+from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, compiler_named, named
 from jobserver.wrapper.environment import COMPILE_THREADS, ranks_compile_threads
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.sessions import clients, launchers
 from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.sessions.jobs import JobSession
 from jobserver.wrapper.sessions.make import MakeSession
-from jobserver.wrapper.sessions.ninja import greet_ninja
+from jobserver.wrapper.sessions.ninja import NinjaSession, greet_ninja
 from jobserver.wrapper.sessions.nvcc import add_threads
 
 # It opens a session, or has orders for a process that we do not follow.
@@ -31,7 +34,7 @@ def _greet_python(services: Services, connection: Connection, hello: Hello) -> O
     variables = processes.environment_of(connection.pid)
     if share := ranks_compile_threads(variables, services.capacity.cap):
         orders += ["set", COMPILE_THREADS, share]
-    if not services.settings.keep_j and (folder := hook_folder_for(hello.argv)):
+    if (services.shard or not services.settings.keep_j) and (folder := hook_folder_for(hello.argv)):
         orders += ["prepend", "PYTHONPATH", folder, ":"]
     return orders
 
@@ -60,3 +63,22 @@ def greet(services: Services, connection: Connection, hello: Hello) -> Session |
             is_left_alone = row.widens and services.settings.keep_j
             return None if is_left_alone else row.greet(services, connection, hello)
     return None
+
+
+def cache_orders(services: Services, pid: int, hello: Hello) -> Orders:
+    """For a compiler's driver, under --cache. Empty for any other program."""
+    if not (services.cache and hello.complete):
+        return []
+    if named(OTHER_CACHES, hello.exe):
+        return services.cache.orders_for_builds_own(pid, hello)
+    if not compiler_named(DRIVERS, hello.exe):
+        return []
+    compiled = describe_compile(hello.argv, hello.cwd)
+    if not compiled or is_probe(compiled.source) or is_probe(f"{hello.cwd}/"):
+        return []
+    if services.shard:
+        above = list(services.tree.above(hello.job))
+        tools = [m.tool if isinstance(m, JobSession) else m for m in above]
+        if not any(isinstance(tool, NinjaSession) for tool in tools):
+            services.shard.note_compile(pid, any(isinstance(t, MakeSession) for t in tools))
+    return services.cache.orders(pid, hello) if services.cache.is_outermost(pid) else []

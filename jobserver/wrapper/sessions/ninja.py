@@ -52,6 +52,13 @@ class NinjaSession(BuildTool):
     ) -> None:
         super().__init__(services, connection, hello.job)
         self.job_makeflags = hello.makeflags
+        is_outermost = not any(
+            isinstance(m, BuildTool | JobSession) for m in services.tree.above(hello.job)
+        )
+        narrowed = (
+            services.shard.narrowed(options, hello.cwd) if services.shard and is_outermost else None
+        )
+        self._shard, options = services.shard if narrowed else None, narrowed or options
         self._hello, self._options, self._loaded_at = hello, options, time.time()
         self._folder = os.path.join(hello.cwd, options.folder)
         default = services.capacity.real_cpus + 2
@@ -87,7 +94,7 @@ class NinjaSession(BuildTool):
             targets=options.targets,
             width=0 if self.width == math.inf else self.width,
         )
-        self._launch(hello.argv[1:] if self._as_typed else options.arguments(int(self.width)))
+        self._launch(options.words if self._as_typed else options.arguments(int(self.width)))
 
     def _with_own_pool(self, makeflags: str) -> str:
         """MAKEFLAGS with only the pool that the build has made. Empty if it has made none."""
@@ -368,6 +375,10 @@ class NinjaSession(BuildTool):
         elif ending.interrupted_by and not ending.status:
             # ninja 1.13.0 and 1.13.1 exit 0 when interrupted.
             self.connection.send("exit", (128 + ending.interrupted_by) << 8)
+        elif self._shard and by_itself and not ending.status:
+            self._shard.note_ninja_done(self.pid)
+            if not self._shard.is_done:
+                self.connection.send("exit", 1 << 8)
         elif self._stage is Stage.DISMISSED and by_itself and os.WIFEXITED(ending.status):
             old = os.WEXITSTATUS(ending.status) == _OLD_INTERRUPTED_STATUS
             self.connection.send("exit", (1 if old else self._failed_code) << 8)

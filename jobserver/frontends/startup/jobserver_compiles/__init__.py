@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from .extensions import build_each
 from .independence import are_only_compiled, is_stock, may_embed_a_file, object_of
 from .pool import Pool
 
@@ -35,6 +36,10 @@ _noted: list[list[str]] | None = None  # while it only notes commands, and runs 
 def hook(module: ModuleType, cap: int) -> None:
     """Wrap the method that runs a command, and those that run through a list of compiles."""
     names = vars(module)
+    if os.environ.get("JOBSERVER_SHARD"):
+        if "build_ext" in names:
+            names["build_ext"].build_extensions = build_each
+        return
     if "build_ext" in names:
         plan = functools.partial(_extensions, names["newer_group"])
         _begin_early(names["build_ext"], "_build_extensions_serial", plan, cap)
