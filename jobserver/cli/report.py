@@ -18,10 +18,11 @@ from jobserver.messages import printable, say
 from jobserver.report.compare import compare, outline_of_comparison, saved_facts, verdict_of
 from jobserver.report.facts import Facts, facts_of
 from jobserver.report.forms import FORMS, as_json, save
+from jobserver.report.runners import Runners
 from jobserver.report.text import as_markdown, as_text
 from jobserver.report.whatif import Machine, WhatIf
 from jobserver.system.limits.chosen import Given
-from jobserver.units import parse_count, parse_size
+from jobserver.units import MAX_COUNT, parse_count, parse_duration, parse_size
 
 _Value = TypeVar("_Value")
 
@@ -46,6 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     form("--markdown", dest="form", action="store_const", const="markdown", help="print Markdown")
     add("-j", "--cpus", metavar="N", help="predict the build with this many CPUs")
     add("--memory", metavar="SIZE", help="predict the build with this much memory, such as 64G")
+    add("--runners", metavar="N", help="predict the build split over this many such machines")
+    add("--deadline", metavar="TIME", help="find the fewest runners that finish in this time")
     add("--compare", metavar="OTHER", help="show what changed since that run, or its report.json")
     add("--threshold", metavar="N%", help="with --compare: exit 1 if a file grew by this much")
     return parser
@@ -68,16 +71,21 @@ def main(arguments: list[str]) -> int:
 def _describe(options: argparse.Namespace) -> None:
     cpus = _parsed("--cpus", options.cpus, parse_count)
     memory = _parsed("--memory", options.memory, parse_size)
+    runners = _parsed("--runners", options.runners, _parse_runners)
+    deadline = _parsed("--deadline", options.deadline, parse_duration)
     path = find_run(options.run)
     recording = Recording.load(path)
     files = {form: to for form in ("html", "trace") if (to := getattr(options, form)) is not None}
     for destination in files.values():
         if os.path.realpath(destination) == os.path.realpath(path):
             raise JobserverError(f"{destination} is the journal itself; name another file")
-    printed = options.form or (None if files and not (cpus or memory) else "text")
+    predicts = cpus or memory or runners or deadline
+    printed = options.form or (None if files and not predicts else "text")
     what_if = WhatIf(recording)
     chosen = Machine(cpus or what_if.recorded.cpus, memory or what_if.recorded.memory_bytes)
-    facts = facts_of(what_if, [chosen] if cpus or memory else None, runs.is_live(path))
+    facts = facts_of(what_if, [chosen] if predicts else None, runs.is_live(path))
+    if runners or deadline:
+        facts |= Runners(what_if, chosen).facts(runners, deadline)
     for form, destination in files.items():
         save(destination, FORMS[form](recording, facts).encode())
     if printed:
@@ -85,7 +93,7 @@ def _describe(options: argparse.Namespace) -> None:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    for option in ("html", "trace", "cpus", "memory"):
+    for option in ("html", "trace", "cpus", "memory", "runners", "deadline"):
         if getattr(options, option) is not None:
             raise JobserverError(f"--{option} describes one run; leave it or --compare out")
     threshold = _parsed("--threshold", options.threshold, _parse_share)
@@ -113,6 +121,12 @@ def _parse_share(text: str) -> float:
     if not match:  # 0.3 and 2 could be shares, factors or percentages
         raise JobserverError(f"{text[:20]!r} is not a percentage; write one like 30%")
     return round(float(match[1] or match[2]) / 100, 8)
+
+
+def _parse_runners(text: str) -> int:
+    with contextlib.suppress(JobserverError):
+        return parse_count(text)
+    raise JobserverError(f"{text[:20]!r} is not a whole number from 1 to {MAX_COUNT}")
 
 
 def _parsed(option: str, text: str | None, parse: Callable[[str], _Value]) -> _Value | None:

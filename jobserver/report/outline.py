@@ -39,7 +39,7 @@ class Outline(NamedTuple):
 
 def outline_of(facts: Facts) -> Outline:
     tables = [*_file_tables(facts), pauses_table(facts, _MOST_PAUSES)]
-    tables += [tools_table(facts), predictions_table(facts)]
+    tables += [tools_table(facts), predictions_table(facts), runners_table(facts)]
     filled = [table for table in tables if table.rows]
     return Outline(name_of(facts), facts["outcome"], _figures(facts), filled, _listings(facts))
 
@@ -197,3 +197,17 @@ def predictions_table(facts: Facts) -> Table:
         rows.append(row)
     columns = ["Machine", "With jobserver", "Best MAX_JOBS", "With that"]
     return Table("What if (predicted)", columns, rows, users_columns=0, note=note)
+
+
+def runners_table(facts: Facts) -> Table:
+    times = ("seconds", "shard_seconds", "last_job_seconds")
+    rows = [
+        [str(row["runners"]), *(format_duration(row[time]) if row[time] else "" for time in times)]
+        for row in facts.get("runners", ())
+    ]
+    note = "Without the time to set up a runner, to move the cache and to read from it."
+    if deadline := facts.get("runners_deadline_seconds"):
+        fewest = facts["fewest_runners"] or "none is enough"
+        note = f"Fewest runners to finish in {format_duration(deadline)}: {fewest}. {note}"
+    columns = ["Runners", "In all", "Longest shard", "Last job"]
+    return Table("On several runners (predicted)", columns, rows, users_columns=0, note=note)

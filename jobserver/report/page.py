@@ -18,6 +18,7 @@ from jobserver.report.outline import (
     outline_of,
     pauses_table,
     predictions_table,
+    runners_table,
     tools_table,
 )
 
@@ -38,7 +39,7 @@ def as_page(recording: Recording, facts: Facts) -> str:
         figures="".join(_figure(label, value) for label, value in outline.figures),
         listings="".join(map(_listing, outline.listings)),
         pauses=_table(pauses_table(facts, len(facts["paused"]))),
-        tables=_table(predictions_table(facts)) + _table(tools_table(facts)),
+        tables="".join(_table(of(facts)) for of in (predictions_table, runners_table, tools_table)),
         style=_asset("page.css"),
         data=data.replace("<", "\\u003c"),
         script=script,

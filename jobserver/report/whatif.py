@@ -1,8 +1,9 @@
 """Predicts a recorded build on another machine."""
 
+import bisect
 import functools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobserver.journal.activities import covered
@@ -11,7 +12,7 @@ from jobserver.report.bundles import bundled, bundles_for
 from jobserver.report.fixed import FixedCount
 from jobserver.report.planner import Planner
 from jobserver.report.work import Work
-from jobserver.report.workload import Ahead, workload_of
+from jobserver.report.workload import Ahead, Workload, workload_of
 from jobserver.units import MAX_COUNT
 
 # Of a machine's memory, what the margin and the build's other processes may take.
@@ -55,10 +56,10 @@ class WhatIf:
         self._heaviest, self._heaviest_source = max(peaks, default=(0.0, ""))
         # Machines that need as many bundles share one planner and one fixed count.
         self._planner = functools.cache(
-            lambda count: Planner(bundled(self._ordered_by(lambda work: -_span(work)), count))
+            lambda count: Planner(bundled(_ordered(workload, lambda work: -_span(work)), count))
         )
         self._fixed_count = functools.cache(
-            lambda count: FixedCount(bundled(self._ordered_by(lambda work: work.position), count))
+            lambda count: FixedCount(bundled(_ordered(workload, lambda work: work.position), count))
         )
         self._plan = functools.cache(self._plan_anew)
 
@@ -78,6 +79,17 @@ class WhatIf:
         if self._heaviest > machine.memory_bytes * (1 - _LEAST_RESERVE):
             return None
         return self._whole_build(self._plan(machine))
+
+    def seconds_of(self, indices: Iterable[int], machine: Machine) -> float:
+        """The time of only these jobs, without the serial gaps."""
+        whole, kept = self.workload, sorted(indices)
+        works = [whole.works[index] for index in kept]
+        part = whole._replace(
+            works=[work._replace(after=bisect.bisect_left(kept, work.after)) for work in works],
+            reorderable=frozenset(at for at, i in enumerate(kept) if i in whole.reorderable),
+        )
+        ordered = bundled(_ordered(part, lambda work: -_span(work)), bundles_for(machine.cpus))
+        return Planner(ordered).seconds(machine.cpus, self._budget(machine)) * self._correction
 
     def unfillable_cpu_seconds(self) -> float:
         """The CPU time that would go unused even with ample memory, outside the serial gaps."""
@@ -126,14 +138,15 @@ class WhatIf:
         )
         return max(memory - reserve, self._heaviest * 1.001, 1.0)
 
-    def _ordered_by(self, key: Callable[[Work], float]) -> list[Work]:
-        """Only a ninja's jobs change places, and none with a job that it may depend on."""
-        works = list(self.workload.works)
-        places = sorted(self.workload.reorderable)
-        ordered = sorted((works[place] for place in places), key=lambda w: (w.after, key(w)))
-        for place, work in zip(places, ordered, strict=True):
-            works[place] = work
-        return works
+
+def _ordered(workload: Workload, key: Callable[[Work], float]) -> list[Work]:
+    """Only a ninja's jobs change places, and none with a job that it may depend on."""
+    works = list(workload.works)
+    places = sorted(workload.reorderable)
+    ordered = sorted((works[place] for place in places), key=lambda w: (w.after, key(w)))
+    for place, work in zip(places, ordered, strict=True):
+        works[place] = work
+    return works
 
 
 def _span(work: Work) -> float:

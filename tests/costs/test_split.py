@@ -11,7 +11,7 @@ from jobserver.costs.split import split
 
 def test_trades_mend_what_longest_first_leaves_uneven() -> None:
     loads = [0.0, 0.0]
-    shares = split(list(zip("abcde", [3.0, 3.0, 2.0, 2.0, 2.0])), loads)
+    shares = split(list(zip("abcde", [3.0, 3.0, 2.0, 2.0, 2.0], strict=True)), loads)
     assert sorted(shares) == [[0, 1], [2, 3, 4]]
     assert loads == [6, 6]
 
