@@ -74,6 +74,59 @@ def test_a_build_that_runs_out_of_time_leaves_its_report(nightly, tmp_path):
     assert {".html", ".md"} <= reports(tmp_path)
 
 
+def test_a_wheel_that_auditwheel_refuses_is_kept_and_torch_is_no_reason(nightly, tmp_path):
+    (libraries := tmp_path / "site/torch/lib").mkdir(parents=True)
+    (libraries.parent / "__init__.py").touch()
+    (tmp_path / "empty.c").touch()
+    run("gcc", "-shared", tmp_path / "empty.c", "-o", libraries / "libc10.so")
+    link = f"gcc -shared empty.c -Wl,--no-as-needed -L{libraries} -lc10 -o kernels/libfill.so"
+    assert "kept in nightly/unrepaired" in nightly(link, status=1)
+    [kept] = (tmp_path / "nightly/unrepaired").iterdir()
+    assert "kernels/libfill.so" in ZipFile(kept).namelist()
+
+    nightly(link, PYTHONPATH=str(tmp_path / "site"))
+    [wheel] = (tmp_path / "nightly/wheels").iterdir()
+    assert "manylinux" in wheel.name and not kept.exists()
+    assert not [name for name in ZipFile(wheel).namelist() if "libc10" in name]
+
+
+def test_the_build_sees_no_output_folder_even_after_a_killed_run(nightly, tmp_path):
+    for folder in ("nightly/wheels", ".nightly.building/history"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "earlier").touch()
+    nightly("test -e nightly || touch unseen; false", status=1)
+    assert (tmp_path / "unseen").exists() and not (tmp_path / ".nightly.building").exists()
+    assert len(list(tmp_path.glob("nightly/*/earlier"))) == 2 and ".md" in reports(tmp_path)
+
+
+def test_a_signal_to_the_script_ends_the_build_and_leaves_its_report(nightly, tmp_path):
+    script = f"{ROOT}/tools/nightly/build-wheel"
+    (tmp_path / "setup.py").write_text(
+        "import os, time\n"
+        "builder = os.getppid()\n"
+        "os.kill(int(os.environ['SCRIPT']), 15)\n"
+        "while os.getppid() == builder: time.sleep(0.05)\n"
+    )
+    variables = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    run("sh", "-c", 'SCRIPT=$$ exec "$0"', script, status=-15, cwd=tmp_path, env=variables)
+    assert ".md" in reports(tmp_path) and not (tmp_path / ".nightly.building").exists()
+
+
+def test_a_shard_makes_no_wheel_and_the_last_run_has_its_objects(nightly, tmp_path):
+    need("ccache")
+    (tmp_path / "fill.c").write_text("int fill;\n")
+    (tmp_path / "build.ninja").write_text(
+        "rule cc\n  command = gcc -fPIC -MD -c $in -o $out\nbuild fill.o: cc fill.c\n"
+    )
+    build = f"{need('ninja')} && gcc -shared fill.o -o kernels/libfill.so"
+    assert "0 hits, 1 miss" in nightly(build, JOBSERVER_SHARD="1/1", JOBSERVER_CACHE=".cache")
+    assert os.listdir(tmp_path / "nightly") == ["report"]
+    (tmp_path / "fill.o").unlink()
+    assert "1 hit, 0 misses" in nightly(build, JOBSERVER_CACHE=".cache")
+    assert list((tmp_path / "nightly/wheels").iterdir())
+    assert (tmp_path / ".cache/history.sqlite").exists()
+
+
 def test_under_the_action_the_script_joins_its_wrapper_in_silence(nightly, tmp_path):
     (tmp_path / "setup.py").write_text(SETUP.format(build=NVCC))
     runner = Runner(tmp_path)
