@@ -139,8 +139,9 @@ def faults_of(seed: int, jobs: Jobs) -> list[str]:
     (root / "build.ninja").write_text(f"rule run\n  command = $line\n{edges}")
     command = ["--cpus", str(rng.choice([4, 8, 16, 64])), *rng.choice([["make", "-j"], ["ninja"]])]
 
+    limit_time = ["--time-limit", f"{_SECONDS // 2}s"]  # so that a hang is a fault like any other
     with jobs.cgroup(limit) as cgroup:
-        build = _run([sys.executable, "-m", "jobserver", "-v", *command], root, cgroup)
+        build = _run([sys.executable, "-m", "jobserver", "-v", *limit_time, *command], root, cgroup)
         faults = [f"{kills} kernel kills"] if (kills := cgroup.oom_kills()) else []
     if build.returncode or "internal error" in build.stdout:
         faults.append(f"status {build.returncode}: {build.stdout[-1500:]}")

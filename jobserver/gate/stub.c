@@ -13,6 +13,7 @@
 enum {
   ERROR_TAIL_BYTES = 64 * 1024, /* clang follows "out of memory" with a long backtrace */
   CHECK_MS = 250,
+  STOPPING_MS = 100,
 };
 
 /* One try of the program. */
@@ -96,11 +97,19 @@ static int may_repeat(const struct run *run) {
          !fifo_was_used_nearby(argv, run->orders.source_folder, run->inputs.began);
 }
 
+/* A program in vfork() never stops while its child is stopped. But nor can it read anything. */
+static void wait_until_stopped(pid_t child) {
+  siginfo_t found = {0};
+  for (int waited = 0; waited < STOPPING_MS; waited++) {
+    if (waitid(P_PID, (id_t)child, &found, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) || found.si_pid) return;
+    poll(NULL, 0, 1);
+  }
+}
+
 /* If it cannot be repeated, it is left stopped. */
 static void kill_for_restart(struct run *run) {
-  siginfo_t ignored;
   send_signal(run, SIGSTOP);
-  waitid(P_PID, (id_t)run->child, &ignored, WSTOPPED | WEXITED | WNOWAIT);
+  wait_until_stopped(run->child);
   if (may_repeat(run)) send_signal(run, SIGKILL);
   else say_unrepeatable(run);
 }

@@ -197,3 +197,33 @@ def test_many_generators_at_a_wide_cap_fit_where_two_did(project):
         project.wrap("--cpus", 16, "make", "-j2", cgroup=cgroup)
         assert cgroup.oom_kills() == 0
     project.assert_built(sources)
+
+
+IN_VFORK = """#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+  memset(malloc(120 << 20), 1, 120 << 20);
+  if (vfork()) return 0;
+  close(creat(argv[1], 0666));
+  while (access("go", F_OK)) usleep(10000);
+  _exit(0);
+}"""
+
+
+def test_a_program_that_is_about_to_start_another_can_be_restarted(project):
+    """Until its child has run exec, the kernel does not let it stop."""
+    project.run("gcc", project.write("driver.c", IN_VFORK), "-o", "driver")
+    project.steps(["./driver a.forked", "./driver b.forked"])
+    command = ["--cpus", 2, "--program", "driver=restart", "make", "-j2", "-f", "steps.make"]
+    with MemoryCgroup(600) as cgroup:
+        build = project.start(*JOBSERVER, *command, cgroup=cgroup)
+        wait_until(lambda: len(list(project.root.glob("*.forked"))) == 2, "both are in vfork")
+        wait_until(lambda: project.journal("start") and project.journal("memory"), "it is saved")
+        steady = project.journal("start")[-1]["t"] + 1
+        wait_until(lambda: project.journal("memory")[-1]["t"] > steady, "both have stopped growing")
+        cgroup.limit(285)
+        wait_until(lambda: project.journal("retry"), "one is restarted")
+        project.write("go", "")
+        project.finish(build)
