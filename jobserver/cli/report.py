@@ -103,8 +103,13 @@ def _compare(options: argparse.Namespace) -> int:
     else:
         lay_out = as_markdown if options.form == "markdown" else as_text
         print(lay_out(outline_of_comparison(comparison)), end="")
+    sys.stdout.flush()
+    if threshold is not None and not comparison["files_compared"]:
+        raise JobserverError(
+            "--threshold could compare nothing: no file was compiled to its end, under the same "
+            "name, in both runs. Compare two builds from scratch, in the same project and folders."
+        )
     if comparison["over_threshold"]:
-        sys.stdout.flush()
         say(verdict_of(comparison))  # the comparison itself may have gone to a file
     return int(comparison["over_threshold"])
 

@@ -12,6 +12,7 @@ REMOTE = "remote"  # the tool of a compile on another machine
 
 # The statuses after SIGHUP, SIGINT, SIGQUIT or SIGTERM, seen directly or through a shell.
 _SIGNALLED = {status for number in (1, 2, 3, 15) for status in (-number, 128 + number)}
+_KILLED = (-9, 128 + 9)
 # For the journals of release 0.1, which did not mark configure tests.
 _PROBE_PATH = re.compile(
     r"(^|/)(conftest\b|cmTC_|CMakeTmp\b|CMakeScratch/|CompilerId|CMake\w+Compiler(Id|ABI)\.)"
@@ -76,6 +77,7 @@ class RecordedJob(Activity):
         self.of_make = False  # a make or another token client runs it
         self.runs_sub_build = False
         self.only_scanned = not (announced and source)  # no phase did more than preprocess
+        self.has_phases = False
         self.live_phases = self.computing_phases = 0
         self.phase_seconds = 0.0  # of its phases that have ended
         self.phases: list[Phase] = []  # only a Recording keeps them
@@ -135,10 +137,13 @@ class Phase(Activity):
         self.tool = about.tool
         self.source = about.source
         self.job = job
-        self.size = self.peak = 0.0  # bytes
+        self.size = self.peak = 0.0  # bytes; the peak includes the phases below it
+        self.rest = 0.0  # the most that the build's other processes held beside it
         self.restarts = 0
         self.too_large = False
-        self.is_nested = False  # another local phase runs it, as rustc runs ld
+        self.above: Phase | None = None  # the local phase that runs it, as ld runs lto1
+        self.running_below = 0
+        self.below: list[Phase] = []  # only a Recording keeps them
         self.times: Sequence[float] = ()  # its curve, once it has ended
         self.sizes: Sequence[float] = ()
         self.starved_seconds: float | None = None  # of `ran`, for which it waited for a CPU
@@ -146,6 +151,18 @@ class Phase(Activity):
     @property
     def name(self) -> str:
         return self.about.label or self.source or (self.job.name if self.job else "")
+
+    @property
+    def own_seconds(self) -> float:
+        """Of `ran`, the time in which it did not wait for a phase below it."""
+        if not self.below:
+            return self.ran
+        return max(0.0, self.ran - covered([(p.arrived, p.since) for p in self.below]))
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Then its peak and its time are only lower bounds."""
+        return self.too_large or self.interrupted or self.state != ENDED or self.status in _KILLED
 
     def conclude(self, end: Ended) -> None:
         super().conclude(end)

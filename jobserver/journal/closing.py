@@ -3,6 +3,7 @@
 import os
 import signal
 
+from jobserver.journal.activities import RUNNING
 from jobserver.journal.events import GivenUp, RunFinished
 from jobserver.journal.tally import Tally
 from jobserver.units import format_count, format_duration, format_size
@@ -10,6 +11,8 @@ from jobserver.units import format_count, format_duration, format_size
 _BRIEF_SECONDS = 10.0
 _LARGE_HOLDER, _OWN_WEIGHT = 0.25, 60 << 20  # it is to blame from this share of the limit
 _NOTABLE = 0.1  # of the CPU time
+_SECONDS_TO_STOP = 15.0  # what was interrupted longer before the end was not stopped with the build
+_MOST_NAMED = 5
 
 
 def has_news(tally: Tally) -> bool:
@@ -31,13 +34,16 @@ def closing_lines(tally: Tally, bottlenecks: list[str]) -> list[str]:
     if tally.remote_seconds:
         usage.append(f"{format_duration(tally.remote_seconds)} of remote compiles")
     if tally.peak:
-        usage.append(f"peak {format_size(tally.peak)} of {format_size(tally.limit)}")
+        peak = at_least(format_size(tally.peak), bool(tally.lower_bounds))
+        usage.append(f"peak {peak} of {format_size(tally.limit)}")
     usage += [format_count(tally.restarts, "restart"), format_count(tally.pauses, "pause")]
     lines = [f"{ended}: {', '.join(usage)}", *bottlenecks]
     if tally.heaviest:
         names = [os.path.basename(name) for name in tally.heaviest]
         names = names if len(set(names)) == len(names) else list(tally.heaviest)
-        sizes = map(format_size, tally.heaviest.values())
+        sizes = (
+            at_least(format_size(s), n in tally.lower_bounds) for n, s in tally.heaviest.items()
+        )
         lines.append(f"heaviest: {', '.join(map(' '.join, zip(names, sizes, strict=True)))}")
     if finish := tally.finish:
         if (share := finish.ungoverned_cpu_seconds / (tally.cpu_seconds or 1)) >= _NOTABLE:
@@ -46,7 +52,27 @@ def closing_lines(tally: Tally, bottlenecks: list[str]) -> list[str]:
             lines.append(
                 f"the kernel made {format_count(finish.oom_kills, 'out-of-memory kill')} meanwhile"
             )
+        if (finish.interrupted or finish.time_limit) and (running := _still_running(tally)):
+            lines.append(f"still running when it was stopped: {running}")
     return lines
+
+
+def at_least(figure: str, is_lower_bound: bool) -> str:
+    return f"over {figure}" if is_lower_bound else figure
+
+
+def _still_running(tally: Tally) -> str:
+    """The longest first."""
+    now = tally.now
+    found = [(ran, name) for end, name, ran in tally.interrupted if now - end < _SECONDS_TO_STOP]
+    found += [(p.age(now), p.name or p.tool) for p in tally.phases.values() if p.state == RUNNING]
+    found += [(job.age(now), job.name) for job in tally.jobs.values() if job.is_busy_itself]
+    longest: dict[str, float] = {}
+    for ran, name in sorted(found, reverse=True):
+        longest.setdefault(name, ran)
+    named = [f"{name} for {format_duration(ran)}" for name, ran in longest.items()]
+    more = f", and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+    return ", ".join(named[:_MOST_NAMED]) + more
 
 
 def outcome(finish: RunFinished | None, seconds: float, live: bool = False) -> str:

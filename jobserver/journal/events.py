@@ -90,6 +90,7 @@ class MemoryRead(NamedTuple):
     cpus: Cpus
     short: Flag  # a CPU is idle for lack of memory
     phases: Sizes  # by id
+    rest: MaybeAmount = None  # the bytes of the build's other processes, such as setup.py, and ours
 
 
 class NinjaStarted(NamedTuple):
@@ -127,6 +128,7 @@ class PhaseArrived(NamedTuple):
     forecast_bytes: MaybeAmount
     forecast_seconds: MaybeAmount
     remembered: Flag = False  # the history knew it
+    shipped: Flag = False  # and that from the project's own costs file
     gated: Flag = True  # otherwise a scan of the processes found it
     probe: MaybeFlag = None
     label: Text = ""  # to show instead of the source, such as a crate's name

@@ -57,6 +57,7 @@ class Recording(Tally):
         self.notices: list[tuple[float, str]] = []
         self.ninjas: dict[str, Ninja] = {}  # by their latest id
         self.gated_peak = 0.0  # the highest memory of all gated phases together
+        self.rests: list[float] = []  # `rest` at each reading; earlier releases did not record it
         self._queued: set[str] = set()
         self._last_busy_at = 0.0
         for now, event in reader.events(until):
@@ -99,6 +100,8 @@ class Recording(Tally):
 
     def note_phase(self, phase: Phase) -> None:
         self.all_phases.append(phase)
+        if phase.above:
+            phase.above.below.append(phase)
         if phase.job:
             phase.job.phases.append(phase)
 
@@ -118,6 +121,8 @@ class Recording(Tally):
                 by_tool[phase.tool] = by_tool.get(phase.tool, 0) + size
                 gated += size * phase.about.gated
         self.gated_peak = max(self.gated_peak, gated)
+        if reading.rest is not None:
+            self.rests.append(reading.rest)
         memory = self.used, self.budget, self.limit
         self.readings.append(Reading(self.now, *memory, self.busy, self.constraint, by_tool))
 

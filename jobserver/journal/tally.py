@@ -1,6 +1,6 @@
 """Follows a run's events. This is the one place that says what each of them means."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 from jobserver.journal import events
 from jobserver.journal.activities import (
@@ -21,7 +21,7 @@ CPUS, MEMORY, ORDER = "cpus", "memory", "order"
 
 FULL = 0.85  # of the CPUs: a few are always between two jobs
 _MOST_HEAVIEST = 3
-_MOST_BETWEEN_PHASES = 1024
+_MOST_BETWEEN_PHASES = _MOST_INTERRUPTED = 1024
 _SECONDS_TO_STOP = 1.0  # a build that starts jobs later than this after a failure ignores it
 _LONGEST_GAP = 5.0  # between two phases of one compile that no make or ninja ran
 
@@ -38,7 +38,7 @@ class Tally:
         self.header = events.RunBegan("", 0.0, 1, 0.0, None)
         self.finish: events.RunFinished | None = None
         self.cpus = 1
-        self.used = self.budget = self.limit = self.peak = 0.0  # bytes
+        self.used = self.rest = self.budget = self.limit = self.peak = 0.0  # bytes
         self.limit_source = ""
         self.short_of_memory = False
         self.jobs: dict[str, RecordedJob] = {}
@@ -48,10 +48,14 @@ class Tally:
         self.redone_seconds = self.remote_seconds = 0.0
         self.busy_seconds = 0.0  # summed over the slots
         self.heaviest: dict[str, float] = {}
+        self.lower_bounds: set[str] = set()  # those of the heaviest that were cut short
+        # For each: when it ended, its name, and how long it had run.
+        self.interrupted: deque[tuple[float, str, float]] = deque(maxlen=_MOST_INTERRUPTED)
         self.failure: RecordedJob | None = None  # the last, unless the build went on after it
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
+        self._phases_by_make: dict[str, Phase] = {}  # a link may run its lto1 through a make
         # Jobs that were not announced, and may yet have another phase.
         self._between_phases: OrderedDict[str, RecordedJob] = OrderedDict()
 
@@ -136,15 +140,20 @@ class Tally:
         self.used, self.budget, self.limit = reading.held, reading.budget, reading.limit
         self.limit_source, self.cpus = reading.source, reading.cpus
         self.short_of_memory = reading.short
-        self.peak = max(self.peak, self.used)
+        self.rest = reading.rest or 0.0
+        self.peak = max(self.peak, self.used + self.rest)
         for name, size in reading.phases.items():
             if phase := self.phases.get(name):
                 phase.size, phase.peak = size, max(phase.peak, size)
+                phase.rest = max(phase.rest, self.rest)
 
     def _add_sub_build(self, event: events.NinjaStarted | events.ClientStarted) -> None:
         if isinstance(event, events.NinjaStarted) and is_probe(None, event.folder):
             self._probing_ninjas.add(event.id)
-        if job := self.jobs.get(event.job):
+        if phase := self.phases.get(event.job):
+            live = {k: p for k, p in self._phases_by_make.items() if p.state != ENDED}
+            self._phases_by_make = live | {event.id: phase}
+        elif job := self.jobs.get(event.job):
             self._busy -= job.is_busy_itself
             job.runs_sub_build = True
 
@@ -156,15 +165,16 @@ class Tally:
         self.note_job(job)
 
     def _add_phase(self, event: events.PhaseArrived) -> None:
-        above = self.phases.get(event.job)
+        above = self.phases.get(event.job) or self._phases_by_make.get(event.job.partition(".")[0])
         job = above.job if above else self.jobs.get(event.job)
         if job is None and event.source:
             job = self._job_known_by(event)
         phase = self.phases[event.id] = Phase(self.now, event, job)
-        phase.is_nested = above is not None and above.tool != REMOTE
+        phase.above = above if above and above.tool != REMOTE else None
         if job:
             self._busy -= job.is_busy_itself
             job.live_phases += 1
+            job.has_phases = True
             job.label = job.label or event.label
             job.only_scanned &= event.tool == PREPROCESSOR
         self.note_phase(phase)
@@ -211,14 +221,17 @@ class Tally:
     def _end_phase(self, phase: Phase, event: events.Ended) -> None:
         self._move(phase, ENDED)
         phase.conclude(event)
-        self.peak = max(self.peak, phase.peak)
+        phase.rest = max(phase.rest, self.rest)
+        self.peak = max(self.peak, phase.peak + self.rest)
+        if phase.interrupted and phase.ran:
+            self.interrupted.append((self.now, phase.name or phase.tool, phase.ran))
         if phase.tool == REMOTE:
             self.remote_seconds += phase.ran
         if (job := phase.job) is None:
             return
         if not job.is_probe:
-            self._note_peak(phase.name, phase.peak)
-        job.phase_seconds += 0.0 if phase.is_nested else phase.ran
+            self._note_peak(phase.name, phase.peak, phase.is_cut_short)
+        job.phase_seconds += 0.0 if phase.above else phase.ran
         job.live_phases -= 1
         job.interrupted |= phase.interrupted
         self._busy += job.is_busy_itself
@@ -239,6 +252,8 @@ class Tally:
         if had_begun:
             self.done += job.counts_as_done
             self.note_done(job)
+            if job.interrupted and not (job.has_phases or job.runs_sub_build):
+                self.interrupted.append((self.now, job.name, job.ran))
             if job.status and job.counts_as_done and not job.runs_sub_build:
                 self.failure = job
             elif self.failure and job.arrived > self.failure.since + _SECONDS_TO_STOP:
@@ -248,17 +263,22 @@ class Tally:
         change = (state == RUNNING) - (phase.state == RUNNING)
         if phase.tool == REMOTE:
             self._remote += change
-        elif not phase.is_nested:
+        elif above := phase.above:  # the first one takes the CPU of the phase that waits for it
+            self._busy += max(1, above.running_below + change) - max(1, above.running_below)
+            above.running_below += change
+        else:
             self._busy += change
         self._paused += (state == PAUSED) - (phase.state == PAUSED)
         if phase.job:
             phase.job.computing_phases += change
         phase.move(state, self.now)
 
-    def _note_peak(self, name: str, size: float) -> None:
+    def _note_peak(self, name: str, size: float, is_lower_bound: bool) -> None:
         """Add the file to `heaviest` if it is among them."""
         heaviest = self.heaviest
         is_full = len(heaviest) == _MOST_HEAVIEST
         if size > heaviest.get(name, min(heaviest.values()) if is_full else 0):
             ranked = sorted({**heaviest, name: size}.items(), key=lambda entry: -entry[1])
             self.heaviest = dict(ranked[:_MOST_HEAVIEST])
+        if is_lower_bound and name in self.heaviest:
+            self.lower_bounds = {name, *self.lower_bounds} & self.heaviest.keys()

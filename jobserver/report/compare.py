@@ -6,6 +6,7 @@ from typing import Any
 
 from jobserver.errors import JobserverError
 from jobserver.journal import MOST_BYTES
+from jobserver.journal.closing import at_least
 from jobserver.journal.events import is_amount
 from jobserver.messages import printable
 from jobserver.report.facts import FORMAT, Facts
@@ -78,6 +79,10 @@ def compare(run: Facts, other: Facts, threshold: float | None) -> Facts:
     grown.sort(key=lambda change: change["before"] - change["after"])
     for change in grown:
         change["over_threshold"] = threshold is not None and change["growth"] >= threshold
+        change["cut_short"] = not now[change["name"]]["is_whole"]
+    # What was cut short this time can show that it grew, but not that it did not.
+    failing = {c["name"] for c in grown if threshold is None or c["over_threshold"]}
+    shared = [name for name in shared if now[name]["is_whole"] or name in failing]
     totals = [
         {**facts, "work_seconds": round(sum(file[time_field] for file in facts["files"]), 3)}
         for facts in (other, run)
@@ -169,4 +174,5 @@ def _growth_table(comparison: Facts, title: str, measure: str) -> Table:
 
 def _cells(change: Facts, show: Callable[[float], str]) -> list[str]:
     growth = f"{change['growth']:+.0%}" if abs(change["growth"] or 0) >= 0.005 else ""
-    return [show(change["before"]), show(change["after"]), growth]
+    after = at_least(show(change["after"]), change.get("cut_short", False))
+    return [show(change["before"]), after, growth]

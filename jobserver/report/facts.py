@@ -40,6 +40,10 @@ def facts_of(
         "remote_seconds": round(recording.remote_seconds, 3),
         "memory_bytes": round(recording.limit),
         "peak_bytes": round(recording.peak),
+        "rest_bytes": round(max(recording.rests)) if recording.rests else None,
+        "cut_short": what_if.need.is_lower_bound,
+        **_memory_needed(what_if),
+        "shipped_files": len({p.source for p in recording.all_phases if p.about.shipped}),
         "governed": _governed(recording),
         "jobs": sum(job.counts_as_done for job in recording.begun),
         "restarts": recording.restarts,
@@ -58,6 +62,17 @@ def facts_of(
         "tools": _tools(recording),
         "files": file_rows(recording),
     }
+
+
+def _memory_needed(what_if: WhatIf) -> Facts:
+    """Of a build that did not finish, only a lower bound on the first is known."""
+    least = fast = None
+    if what_if.recording.rests and what_if.workload.works:
+        least, fast = what_if.smallest_memories()
+        finish = what_if.recording.finish
+        if what_if.need.is_lower_bound or finish is None or finish.status:
+            fast = None
+    return {"least_memory_bytes": least, "fast_memory_bytes": fast}
 
 
 def _governed(recording: Recording) -> Facts | None:
@@ -91,8 +106,10 @@ def _tools(recording: Recording) -> list[Facts]:
         for phase in job.phases:
             if (tool := tools.get(phase.tool)) is None:
                 tool = {"tool": phase.tool, "runs": 0, "seconds": 0.0, "peak_bytes": 0}
+                tool["cut_short"] = False
                 tools[phase.tool] = tool
             tool["runs"] += 1
-            tool["seconds"] = round(tool["seconds"] + phase.ran, 4)
+            tool["seconds"] = round(tool["seconds"] + phase.own_seconds, 4)
+            tool["cut_short"] |= phase.is_cut_short
             tool["peak_bytes"] = max(tool["peak_bytes"], round(phase.peak))
     return sorted(tools.values(), key=lambda tool: -tool["seconds"])

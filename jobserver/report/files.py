@@ -43,6 +43,7 @@ def _summed(rows: Sequence[Row]) -> Row:
         **rows[0],
         **{field: round(sum(row[field] for row in rows), 3) for field in _SUMMED},
         **{field: heaviest[field] for field in ("peak_bytes", "peak_tool", "forecast_bytes")},
+        "cut_short": any(row["cut_short"] for row in rows),
         "result": next((row["result"] for row in rows if row["result"] != DONE), DONE),
     }
 
@@ -61,7 +62,7 @@ def _row(job: RecordedJob, recording: Recording) -> Row:
                 begun.append((start, end))
             if state in (RUNNING, LOST):
                 computing.append((start, end))
-                compute += 0.0 if phase.is_nested else end - start
+                compute += 0.0 if phase.above else end - start
         heaviest = phase if heaviest is None or phase.peak > heaviest.peak else heaviest
         forecast = max(forecast, phase.about.forecast_bytes or 0)
     started, admitted = job.began, covered(begun)
@@ -69,6 +70,7 @@ def _row(job: RecordedJob, recording: Recording) -> Row:
         "name": job.name,
         "source": job.source,
         "result": result_of(job, recording),
+        "cut_short": any(phase.is_cut_short for phase in job.phases) or job.interrupted,
         "start": round(started, 3),
         "seconds": round(job.since - started, 3),
         "work_seconds": round(quiet_seconds(job), 3),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jobserver.journal.closing import at_least
 from jobserver.messages import printable
 from jobserver.report.facts import Facts
 from jobserver.report.files import DONE, FAILED, IGNORED, OUT_OF_MEMORY
@@ -71,7 +72,10 @@ def _figures(facts: Facts) -> list[tuple[str, str]]:
     restarts = f"{facts['restarts']:,}"
     if facts["restarts"]:
         restarts += f", {format_duration(facts['redone_seconds'])} of work redone"
-    peak = f"{format_size(facts['peak_bytes'])} of {format_size(facts['memory_bytes'])}"
+    peak = f"{_peak(facts)} of {format_size(facts['memory_bytes'])}"
+    if facts["rest_bytes"]:
+        peak += f", up to {format_size(facts['rest_bytes'])} outside the compilers"
+    shipped = facts["shipped_files"]
     figures = [
         ("Started", start_of(facts)),
         ("Time", time),
@@ -79,12 +83,29 @@ def _figures(facts: Facts) -> list[tuple[str, str]]:
         ("CPU use", use),
         ("Remote compiles", remote),
         ("Peak memory", peak),
+        ("Memory needed", _memory_needed(facts)),
+        ("Shipped costs", f"used for {format_count(shipped, 'file')}" if shipped else ""),
         ("Governed", _governed(facts["governed"]) if facts["files"] else ""),
         ("Restarts", restarts),
         ("Pauses", f"{facts['pauses']:,}"),
         ("Kernel OOM kills", f"{facts['oom_kills']:,}" if facts["oom_kills"] else ""),
     ]
     return [(label, value) for label, value in figures if value]
+
+
+def _peak(row: Facts) -> str:
+    return at_least(format_size(row["peak_bytes"]), row["cut_short"] and row["peak_bytes"] > 0)
+
+
+def _memory_needed(facts: Facts) -> str:
+    least, fast = facts["least_memory_bytes"], facts["fast_memory_bytes"]
+    if not least:
+        return ""
+    if not fast:
+        return f"over {format_size(least)}, since only a part was built"
+    speed = f"within 10% of full speed on {format_count(facts['cpus'], 'CPU')}"
+    more = "which is also" if fast == least else f"{format_size(fast)} to be"
+    return f"{format_size(least)} to build at all, {more} {speed}"
 
 
 def _governed(shares: Facts | None) -> str:
@@ -116,8 +137,8 @@ def _file_tables(facts: Facts) -> list[Table]:
     columns: dict[str, Callable[[Facts], str]] = {
         "File": lambda file: printable(file["name"]),
         "Tool": lambda file: printable(file["peak_tool"]),
-        "Peak": lambda file: format_size(file["peak_bytes"]),
-        "Work": lambda file: format_duration(file["work_seconds"]),
+        "Peak": _peak,
+        "Work": lambda file: at_least(format_duration(file["work_seconds"]), file["cut_short"]),
         "Remote": lambda file: format_duration(file["remote_seconds"]),
         "Waited": lambda file: format_duration(file["waited_seconds"] + file["paused_seconds"]),
         "Restarts": lambda file: str(file["restarts"]),
@@ -170,7 +191,7 @@ def tools_table(facts: Facts) -> Table:
             printable(tool["tool"]),
             f"{tool['runs']:,}",
             format_duration(tool["seconds"]),
-            format_size(tool["peak_bytes"]),
+            _peak(tool),
         ]
         for tool in facts["tools"][:MOST_ROWS]
     ]
@@ -185,6 +206,8 @@ def predictions_table(facts: Facts) -> Table:
     )
     if facts["status"] != 0:
         note += " The build did not finish, so they cover only the part that ran."
+    if facts["cut_short"]:
+        note += " Work that was cut short may need any amount of memory."
     for guess in facts["predictions"]:
         machine = f"{format_count(guess['cpus'], 'CPU')}, {format_size(guess['memory_bytes'])}"
         if (guess["cpus"], guess["memory_bytes"]) == (facts["cpus"], facts["memory_bytes"]):
@@ -192,6 +215,8 @@ def predictions_table(facts: Facts) -> Table:
         row = [machine, "does not fit", "none", ""]
         if guess["seconds"] is not None:
             row[1] = format_duration(guess["seconds"])
+        elif guess["least_seconds"] is not None:
+            row[1:3] = f"over {format_duration(guess['least_seconds'])}, if it fits", "not known"
         if guess["fixed_jobs"]:
             row[2:] = str(guess["fixed_jobs"]), format_duration(guess["fixed_seconds"])
         rows.append(row)
@@ -209,5 +234,7 @@ def runners_table(facts: Facts) -> Table:
     if deadline := facts.get("runners_deadline_seconds"):
         fewest = facts["fewest_runners"] or "none is enough"
         note = f"Fewest runners to finish in {format_duration(deadline)}: {fewest}. {note}"
+    if facts["cut_short"]:
+        note += " The build was cut short, so these are only lower bounds."
     columns = ["Runners", "In all", "Longest shard", "Last job"]
     return Table("On several runners (predicted)", columns, rows, users_columns=0, note=note)

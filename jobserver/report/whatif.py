@@ -2,6 +2,8 @@
 
 import bisect
 import functools
+import itertools
+import math
 import statistics
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,16 +12,19 @@ from jobserver.journal.activities import covered
 from jobserver.journal.recording import Recording
 from jobserver.report.bundles import bundled, bundles_for
 from jobserver.report.fixed import FixedCount
+from jobserver.report.need import need_of
 from jobserver.report.planner import Planner
 from jobserver.report.work import Work
 from jobserver.report.workload import Ahead, Workload, workload_of
 from jobserver.units import MAX_COUNT
 
-# Of a machine's memory, what the margin and the build's other processes may take.
+# Of a machine's memory, what the margin and processes outside the build may take.
 _LEAST_RESERVE, _USUAL_RESERVE = 0.02, 0.1
 # Factors on CPUs and memory: the recorded machine, then those that one might rent instead.
 _USUAL_FACTORS = ((1, 1), (1, 2), (2, 1), (2, 2), (0.5, 0.5))
 _AMPLE = 4096  # times the memory
+_TOLERABLE = 1.1  # times the time with ample memory
+_PRECISION = 1.03  # of the search for that memory
 
 
 class Machine(NamedTuple):
@@ -36,10 +41,11 @@ class Prediction(NamedTuple):
 
     cpus: int
     memory_bytes: int
-    seconds: float | None  # None if a file does not fit
+    seconds: float | None  # None if a file does not fit, or was cut short and so may not
     too_large: str | None
     fixed_jobs: int | None
     fixed_seconds: float | None
+    least_seconds: float | None = None  # in place of `seconds`, if a file was cut short
 
 
 class WhatIf:
@@ -51,9 +57,13 @@ class WhatIf:
         self.workload = workload = workload_of(recording, ahead)
         self.recorded_seconds = recording.now + seconds_left
         self.recorded = Machine(recording.cpus, max(1, round(recording.limit)))
-        self._reserve = statistics.median([r.limit - r.budget for r in recording.readings] or [0])
-        peaks = ((step.curve.peak, work.source) for work in workload.works for step in work.steps())
-        self._heaviest, self._heaviest_source = max(peaks, default=(0.0, ""))
+        self.need = need_of(recording)
+        readings = zip(recording.readings, recording.rests or itertools.repeat(0.0), strict=False)
+        reserves = [reading.limit - reading.budget - rest for reading, rest in readings]
+        self._reserve = statistics.median(reserves or [0])
+        peaks = (step.curve.peak for work in workload.works for step in work.steps())
+        self._heaviest = max(peaks, default=0.0)
+        self._least = max(self.need.least_bytes, self._heaviest / (1 - _LEAST_RESERVE))
         # Machines that need as many bundles share one planner and one fixed count.
         self._planner = functools.cache(
             lambda count: Planner(bundled(_ordered(workload, lambda work: -_span(work)), count))
@@ -76,7 +86,8 @@ class WhatIf:
 
     def seconds(self, machine: Machine) -> float | None:
         """None if a file does not fit."""
-        if self._heaviest > machine.memory_bytes * (1 - _LEAST_RESERVE):
+        has_failed = self.need.ran_out and machine.memory_bytes <= self.recorded.memory_bytes
+        if has_failed or machine.memory_bytes < self._least:
             return None
         return self._whole_build(self._plan(machine))
 
@@ -91,6 +102,22 @@ class WhatIf:
         ordered = bundled(_ordered(part, lambda work: -_span(work)), bundles_for(machine.cpus))
         return Planner(ordered).seconds(machine.cpus, self._budget(machine)) * self._correction
 
+    def smallest_memories(self) -> tuple[int, int]:
+        """What builds it at all, and what costs at most a tenth in time, on the recorded CPUs."""
+        cpus, low = self.recorded.cpus, _rounded_up(self._least)
+
+        def seconds(memory: float) -> float:
+            return self._whole_build(self._plan(Machine(cpus, round(memory))))
+
+        tolerable = seconds(low * _AMPLE) * _TOLERABLE
+        if seconds(low) <= tolerable:
+            return low, low
+        slow, fast = float(low), low * cpus / (1 - _USUAL_RESERVE) + max(0.0, self._reserve)
+        while fast > slow * _PRECISION:
+            middle = math.sqrt(slow * fast)
+            slow, fast = (slow, middle) if seconds(middle) <= tolerable else (middle, fast)
+        return low, _rounded_up(fast)
+
     def unfillable_cpu_seconds(self) -> float:
         """The CPU time that would go unused even with ample memory, outside the serial gaps."""
         workload, cpus = self.workload, self.recorded.cpus
@@ -102,7 +129,9 @@ class WhatIf:
 
     def predict(self, machine: Machine) -> Prediction:
         if (seconds := self.seconds(machine)) is None:
-            return Prediction(*machine, None, self._heaviest_source, None, None)
+            return Prediction(*machine, None, self.need.heaviest, None, None)
+        if self.need.is_lower_bound:
+            return Prediction(*machine, None, None, None, None, seconds)
         fixed = self._fixed_count(bundles_for(machine.cpus))
         # With no wrapper there is no margin to keep.
         room = self._budget(machine) + machine.memory_bytes * _LEAST_RESERVE / 2
@@ -129,14 +158,14 @@ class WhatIf:
         return self._planner(bundles_for(machine.cpus)).seconds(machine.cpus, self._budget(machine))
 
     def _budget(self, machine: Machine) -> float:
-        """The memory for compilers. Other processes keep theirs, or less on a smaller machine."""
+        """The memory for compilers. Outside processes give up theirs on a smaller machine."""
         memory = machine.memory_bytes
         reserve = max(
             memory * _LEAST_RESERVE,
             min(self._reserve, memory * _USUAL_RESERVE),
-            self._reserve * min(1.0, memory / self.recorded.memory_bytes),
+            self._reserve - max(0, self.recorded.memory_bytes - memory),
         )
-        return max(memory - reserve, self._heaviest * 1.001, 1.0)
+        return max(memory - reserve - self.need.usual_rest, self._heaviest * 1.001, 1.0)
 
 
 def _ordered(workload: Workload, key: Callable[[Work], float]) -> list[Work]:
@@ -147,6 +176,12 @@ def _ordered(workload: Workload, key: Callable[[Work], float]) -> list[Work]:
     for place, work in zip(places, ordered, strict=True):
         works[place] = work
     return works
+
+
+def _rounded_up(size: float) -> int:
+    """To the digits that are printed, so that the printed figure is enough too."""
+    unit = 1 << 20 if size <= 1 << 30 else (1 << 30) / (10 if size < 100 << 30 else 1)
+    return math.ceil(max(1, math.ceil(size / unit)) * unit)
 
 
 def _span(work: Work) -> float:

@@ -145,7 +145,8 @@ def _contention(recording: Recording) -> tuple[float, float]:
         taken = starved if recording.cpus <= available else 0.0
     else:
         taken = min(starved, max(0.0, available * recording.now - recording.cpu_seconds))
-    return taken / starved, min(_MOST_CONTENTION, taken / sum(phase.ran for phase in timed))
+    ran = max(starved, sum(phase.own_seconds for phase in timed))
+    return taken / starved, min(_MOST_CONTENTION, taken / ran)
 
 
 def _remote_seconds(recording: Recording) -> float:
@@ -161,15 +162,16 @@ def _may_depend(job: RecordedJob) -> bool:
 
 
 def _local_phases(job: RecordedJob) -> list[Phase]:
-    """Its phases that took a CPU here. One that runs another, as rustc runs ld, counts as one."""
-    return [phase for phase in job.phases if phase.tool != REMOTE and not phase.is_nested]
+    return [phase for phase in job.phases if phase.tool != REMOTE]
+
+
+def _computing_seconds(phase: Phase, blame: float) -> float:
+    return max(0.0, phase.own_seconds - blame * (phase.starved_seconds or 0.0))
 
 
 def quiet_seconds(job: RecordedJob, blame: float = 1.0) -> float:
     """Its local work: no wait, no pause, no lost try, and no time without a CPU."""
-    return job.own_seconds + sum(
-        [p.ran - blame * (p.starved_seconds or 0.0) for p in _local_phases(job)]
-    )
+    return job.own_seconds + sum([_computing_seconds(p, blame) for p in _local_phases(job)])
 
 
 def work_of(job: RecordedJob, lead: float, blame: float, after: int) -> Work:
@@ -181,12 +183,14 @@ def work_of(job: RecordedJob, lead: float, blame: float, after: int) -> Work:
     if len(phases) == 1:
         return Work(job.name, [[[_step(phases[0], lead, blame)]]], 1, job.position, after)
     steps = {phase: _step(phase, lead * (phase is phases[0]), blame) for phase in phases}
-    stages = [[[steps[phase] for phase in lane] for lane in stage] for stage in _stages(phases)]
+    # The curve of a link includes its lto1, so the two must not be planned side by side.
+    in_turn = [*_stages([p for p in phases if not p.below]), *([[p]] for p in phases if p.below)]
+    stages = [[[steps[phase] for phase in lane] for lane in stage] for stage in in_turn]
     return Work(job.name, stages, max(map(len, stages)), job.position, after)
 
 
 def _step(phase: Phase, lead: float, blame: float) -> Step:
-    seconds = max(phase.ran - blame * (phase.starved_seconds or 0.0), _SHORTEST)
+    seconds = max(_computing_seconds(phase, blame), _SHORTEST)
     times, sizes = phase.times, phase.sizes
     if len(times) < 2 or not times[-1]:
         times, sizes = (0.0, 1.0), (0.0, phase.peak)

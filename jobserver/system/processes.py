@@ -34,10 +34,10 @@ def cpu_time(pids: Iterable[int], one_thread: bool = False) -> CpuTime:
     return CpuTime(ran / 1e9, starved / 1e9)
 
 
-def cpu_seconds_of_descendants() -> float:
+def cpu_seconds_of_descendants(except_below: Container[int] = ()) -> float:
     """Of all that this process has started, daemons that still run included."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return ended.ru_utime + ended.ru_stime + cpu_seconds_of(descendants(os.getpid()))
+    return ended.ru_utime + ended.ru_stime + cpu_seconds_of(descendants(os.getpid(), except_below))
 
 
 def cpu_seconds_of(pids: Iterable[int]) -> float:

@@ -64,6 +64,9 @@ class HistoryLookup:
         nearest = max(records, key=lambda record: _likeness(record, variant), default=None)
         return nearest.curve if nearest else None
 
+    def is_shipped(self, source: str, tool: str) -> bool:
+        return any(record.shipped and record.tool == tool for record in self._records(source))
+
     def keep(self, phase: Phase, curve: Curve | None, finished: bool, width: int = 1) -> None:
         if curve and phase.source and phase.teaches:
             # Phases outside any job share the root, which says nothing of one file's threads.

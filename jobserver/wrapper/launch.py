@@ -14,7 +14,7 @@ from jobserver.make.outer import join_outer_pool
 from jobserver.make.pool import OuterPool, OwnPool, Pool
 from jobserver.messages import say
 from jobserver.system.limits import STARTING_BYTES, MemoryMeter
-from jobserver.system.processes import adopt_orphans
+from jobserver.system.processes import adopt_orphans, children_of, cpu_seconds_of_descendants
 from jobserver.units import format_count, format_size
 from jobserver.wrapper import command, environment
 from jobserver.wrapper.remote import Cluster, has_ungated_daemon
@@ -35,6 +35,9 @@ class Launch:
 
     def __init__(self, settings: Settings, cleanup: contextlib.ExitStack) -> None:
         self.began, self.began_on_clock = time.monotonic(), time.time()
+        # After `exec jobserver`, the shell's children and their CPU time are ours, not the build's.
+        self.strangers = children_of(os.getpid())
+        self.cpu_seconds_before = cpu_seconds_of_descendants(self.strangers)
         self._cleanup = cleanup
         self._variables = environment.inherited()
         # First, or descriptors of our own could take the numbers that MAKEFLAGS names.

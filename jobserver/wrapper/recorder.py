@@ -95,7 +95,8 @@ class Journal:
         if finish and finish.status and not (finish.interrupted or finish.time_limit):
             if not lines and (error_is_hidden or finish.hint or self._queue_dismissed):
                 lines = [closing.failure_line(self._tally, self._queue_dismissed)]
-            lines.insert(0, finish.hint)
+            if not self._memory_errors:
+                lines.insert(0, finish.hint)
         for line in filter(None, lines):
             say(line)
 

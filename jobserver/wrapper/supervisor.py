@@ -63,7 +63,7 @@ class Supervisor:
             )
         scheduler = Scheduler(seed=int.from_bytes(os.urandom(4), "big"))
         self._tree = tree = Tree(scheduler, log)
-        tree.helpers.add(launch.janitor.pid)
+        tree.helpers.update([launch.janitor.pid, *launch.strangers])
         lookup = HistoryLookup(launch.history, scheduler.forecaster.learn_from_history)
         temporaries = Temporaries(tree.is_live)
         self._ungated = Ungated(
@@ -161,8 +161,9 @@ class Supervisor:
 
     def _finish_journal(self, status: int) -> None:
         log = self._log
+        used = processes.cpu_seconds_of_descendants(self._launch.strangers)
         # A daemon from outside the build may have run the compilers.
-        cpu_seconds = max(processes.cpu_seconds_of_descendants(), log.governed_cpu_seconds)
+        cpu_seconds = max(used - self._launch.cpu_seconds_before, log.governed_cpu_seconds)
         oom_kills, hint = self._services.oom_kills.since_start(), ""
         if status and not (oom_kills or log.interrupted or self._launch.settings.keep_j):
             has_reordered = self._services.scheduler.turns.has_reordered

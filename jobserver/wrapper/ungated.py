@@ -168,7 +168,8 @@ class Ungated:
             self._lookup.keep(phase, curve, finished=False, width=ended.width)
         self.cpu_seconds += used.ran * learn
         points = curve_to_points(curve) if curve else []
-        self.log.record("end", id=ended.id, status=None, curve=points, cpu_seconds=used.ran)
+        about = {"cpu_seconds": used.ran, "interrupted": learn and self.log.interrupted}
+        self.log.record("end", id=ended.id, status=None, curve=points, **about)
         self._tree.detach(phase)
         del self.by_root[ended.root]
 

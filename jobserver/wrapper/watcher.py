@@ -3,10 +3,11 @@
 import math
 import time
 
-from jobserver.scheduler import MemoryReading, Room, Scheduler, tuning
+from jobserver.scheduler import Kind, MemoryReading, Room, Scheduler, tuning
 from jobserver.scheduler.budget import room_for
 from jobserver.system.limits import FILL_RATE, MemoryMeter
 from jobserver.system.limits.chosen import ChosenMemory
+from jobserver.units import format_duration
 from jobserver.wrapper.capacity import Capacity
 from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.log import Log
@@ -20,6 +21,9 @@ _SOONEST_SCAN = 0.05
 _LARGE_STEP = 100 << 20  # a step is watched from this size, however large the limit
 _RECORD_SECONDS = 0.25
 _SWAP_SECONDS = 0.5
+# A compile is overdue after so many times its history, and so many seconds more.
+_OVERDUE_FACTOR, _OVERDUE_SECONDS = 5, 30.0
+_MOST_OVERDUE = 5  # on a far slower machine, every file would be
 
 
 class Watcher:
@@ -49,6 +53,7 @@ class Watcher:
         self._unexplained_changed = False
         self._swap, self._is_short = 0, False
         self._record_due = self._swap_due = 0.0
+        self._overdue: set[str] = set()
 
     def read(self) -> None:
         found, held = self._meter.read(), self._measure()
@@ -121,15 +126,31 @@ class Watcher:
         self._scan_due = self._log.now + max(cost / self._scan_share, _SOONEST_SCAN)
         self._scan_allowed = self._log.now + min(cost * 4, _SOONEST_SCAN)
 
+    def _name_overdue(self) -> None:
+        for phase in self._scheduler.started:
+            usual = phase.remembered.seconds if phase.remembered else math.inf
+            is_overdue = phase.age > usual * _OVERDUE_FACTOR + _OVERDUE_SECONDS
+            if is_overdue and phase.kind is Kind.COMPILE and len(self._overdue) < _MOST_OVERDUE:
+                self._overdue.add(phase.source)
+                self._log.warn(
+                    f"{phase.source} ({phase.tool}) is still running after "
+                    f"{format_duration(phase.age)}, and took {format_duration(usual)} before. "
+                    "It may hang; we let it run.",
+                    topic=f"overdue {phase.source}",
+                )
+
     def _record(self, held: float, source: str) -> None:
         log, watched = self._log, self._tree.watched
-        if log.now < self._record_due and not (log.journal and log.journal.is_new_peak(held)):
+        whole = held + self._rest_of_tree
+        if log.now < self._record_due and not (log.journal and log.journal.is_new_peak(whole)):
             return
+        self._name_overdue()
         # Often at first, for short builds; a five-hour one gets a reading every five seconds.
         self._record_due = log.now + min(5.0, max(_RECORD_SECONDS, log.now / 200))
         log.record(
             "memory",
             held=round(held),
+            rest=self._rest_of_tree,
             budget=round(self.room.budget),
             limit=self.room.limit,
             source=source,

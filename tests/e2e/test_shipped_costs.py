@@ -22,6 +22,7 @@ def test_a_first_build_starts_with_the_file_that_the_project_says_is_long(projec
     ship(project, {s: Curve.flat(1 << 20, 90 if s == sources[3] else 1) for s in sources})
     project.wrap("--cpus", 1, "ninja")
     assert project.starts()[0] == sources[3]
+    assert "used for 6 files" in project.wrap("report")
     costs = json.loads(project.wrap("history", "--json"))
     assert {(cost["project"], cost["seconds"] < 90) for cost in costs} == {("demo", True)}
 

@@ -1,5 +1,7 @@
 """--time-limit stops a build as timeout(1) does, and the next run takes it up."""
 
+import re
+
 import pytest
 
 from tests.e2e.harness import wait_until
@@ -12,6 +14,7 @@ def test_the_build_stops_with_124_and_resumes(project, line):
     project.makefile(sources)
     output = project.wrap("--cpus", 2, "--time-limit", "3s", "sh", "-c", line, status=124)
     assert "stopped by --time-limit" in output and "--keep-j" not in output
+    assert re.search(r"still running when it was stopped: \S*f\d.cpp for \d", output)
     wait_until(lambda: not project.survivors(), "every process has ended", seconds=10)
     project.write("go", "")
     project.wrap("make" if "make" in line else "ninja")

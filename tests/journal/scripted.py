@@ -25,9 +25,9 @@ class Script:
     def add(self, time, event, **fields):
         self.events.append((time, event, fields))
 
-    def reading(self, time, short=False, phases=None):
-        phases = phases or {}
-        sizes = {"held": sum(phases.values()), "budget": self.memory, "limit": self.memory}
+    def reading(self, time, short=False, phases=None, **more):
+        phases, budget = phases or {}, self.memory - more.get("rest", 0)
+        sizes = {"held": sum(phases.values()), "budget": budget, "limit": self.memory, **more}
         self.add(time, "memory", **sizes, source="host", cpus=self.cpus, short=short, phases=phases)
 
     def job(self, arrives, starts, ends, source="", status=0):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -140,3 +141,21 @@ def test_old_runs_go_but_not_for_builds_with_nothing_to_do(project):
     names = [Path(path).name for path in runs.recorded()]
     assert sum(".idle" in name for name in names) <= runs.MOST_IDLE_RUNS + 1
     assert names[-1] == f"20200101-{30 - runs.MOST_RUNS + 1:06}.jsonl"
+
+
+def test_what_the_shell_ran_before_it_became_the_wrapper_is_not_the_builds(project):
+    burn = f"{sys.executable} -c 'import time\nwhile time.process_time() < 0.8: pass'"
+    line = f'{burn}; ({burn}; touch burnt) & exec "$@"'
+    waits = "until [ -e burnt ]; do sleep 0.5; done"
+    project.run("sh", "-c", line, "sh", *JOBSERVER, "sh", "-c", waits)
+    assert project.journal("finish")[0]["cpu_seconds"] < 0.75
+
+
+def test_the_peak_includes_a_script_that_is_no_compiler(project):
+    script = "import os, time\nheld = b'x' * (150 << 20)\n"
+    script += "while not os.path.exists('go'): time.sleep(0.1)"
+    build = project.start(*JOBSERVER, sys.executable, "-c", script)
+    wait_until(lambda: any(e["rest"] > 150 << 20 for e in project.journal("memory")), "it is seen")
+    project.write("go", "")
+    project.finish(build)
+    assert json.loads(project.wrap("report", "--json"))["peak_bytes"] > 150 << 20

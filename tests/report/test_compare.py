@@ -56,7 +56,18 @@ def test_a_cache_hit_or_an_interrupted_file_is_no_baseline(compare, tmp_path):
     script.job(0, 0, 0.1, "kernel.cu")
     script.phase("1.1", 0, 0, 1, "slow.cpp", end={"status": -2, "interrupted": True})
     before = script.finish(1, status=-2, interrupted=True).save(tmp_path, "before")
-    assert "no compiled file in common" in compare("--threshold", "1%", before=before).out
+    assert "no compiled file in common" in compare(before=before).out
+    assert "could compare nothing" in compare("--threshold", "1%", before=before, status=2).err
+
+
+def test_a_file_that_was_cut_short_can_fail_the_threshold_but_not_pass_it(compare):
+    def stopped_at(gib):
+        script = Script()
+        script.phase("1.1", 0, 0, 1, "slow.cpp", gib * GIB, end={"status": -15})
+        return script.finish(1, status=124, time_limit=True)
+
+    assert "over 2 GiB" in compare("--threshold", "30%", after=stopped_at(2), status=1).out
+    assert "compare nothing" in compare("--threshold", "30%", after=stopped_at(1), status=2).err
 
 
 def test_a_saved_report_serves_as_well_as_its_journal(compare, tmp_path):

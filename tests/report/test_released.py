@@ -13,10 +13,14 @@ CORRECTED = {"jobs", "held_back", "predictions", "files"}
 def test_its_journal_gives_every_field_of_its_report(capsys):
     assert main(["report", JOURNAL, "--json"]) == 0
     new, old = json.loads(capsys.readouterr().out), json.loads(REPORT.read_text())
+    for tool in new["tools"]:
+        assert not tool.pop("cut_short")
     for field in old.keys() - CORRECTED:
         assert new[field] == old[field], field
     assert new["held_back"].keys() >= old["held_back"].keys()
-    assert [list(p) for p in new["predictions"]] == [list(p) for p in old["predictions"]]
+    for now, before in zip(new["predictions"], old["predictions"], strict=True):
+        assert now.keys() >= before.keys()
+    assert new["least_memory_bytes"] is None  # it did not record the rest of the tree
     files = {file["name"]: file for file in new["files"]}
     assert files.keys() == {"configure tests", "main.cpp", "table.cpp", "build/demo"}
     assert {file["result"] for file in new["files"]} == {"done"}

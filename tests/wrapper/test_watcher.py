@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobserver.costs.curve import Curve
 from jobserver.scheduler import Phase, Scheduler
 from jobserver.system.limits import MemoryLimit
 from jobserver.system.limits.chosen import ChosenMemory
@@ -123,3 +124,14 @@ def test_each_of_the_kernels_kills_explains_one_death_and_only_for_a_while():
     machine.kills += 1
     kills.forget_old(100), kills.forget_old(200)
     assert not kills.claim_one() and kills.since_start() == 2
+
+
+def test_a_compile_that_runs_far_longer_than_its_history_is_named_once(capsys):
+    machine = Machine()
+    machine.phase.source, machine.phase.remembered = "k3.cu", Curve.flat(MIB, 10)
+    said = []
+    for machine.log.now in (70, 90, 200):
+        machine.room()
+        said.append(capsys.readouterr().err)
+    assert said[0] == said[2] == ""
+    assert "k3.cu (cc) is still running after 1m 30s, and took 10s before" in said[1]

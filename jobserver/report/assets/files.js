@@ -25,7 +25,10 @@ function drawTable() {
   for (const job of wanted.slice(0, shown)) {
     const row = element(body, "tr");
     if (!["done", "failure ignored"].includes(job.result)) row.className = "bad";
-    for (const [key, , format] of COLUMNS) element(row, "td", format(job[key]));
+    for (const [key, , format] of COLUMNS) {
+      const text = format(job[key]), isBound = job.cut_short && ["peak_bytes", "work_seconds"].includes(key);
+      element(row, "td", text && isBound ? `over ${text}` : text);
+    }
   }
   table.tBodies[0].replaceWith(body);
   byId("count").textContent = `${body.rows.length} of ${wanted.length.toLocaleString("en")}`;

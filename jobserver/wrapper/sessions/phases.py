@@ -86,6 +86,7 @@ class PhaseSession(Session):
             architecture=run.architecture,
             restartable=phase.restartable,
             remembered=phase.remembered is not None,
+            shipped=phase.remembered is not None and lookup.is_shipped(source, phase.tool),
             forecast_bytes=round(forecast.peak) if forecast else None,
             forecast_seconds=round(forecast.seconds, 3) if forecast else None,
             probe=self._is_probe,
