@@ -15,6 +15,7 @@ from jobserver.journal.activities import (
     is_probe,
 )
 from jobserver.toolchains.commands import PREPROCESSOR
+from jobserver.toolchains.table import LINKERS
 
 # What the next job waits for at one moment. ORDER means that no job is ready.
 CPUS, MEMORY, ORDER = "cpus", "memory", "order"
@@ -55,7 +56,7 @@ class Tally:
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
-        self._phases_by_make: dict[str, Phase] = {}  # a link may run its lto1 through a make
+        self._links: dict[str, Phase] = {}  # by the id of each lto-wrapper or make below them
         # Jobs that were not announced, and may yet have another phase.
         self._between_phases: OrderedDict[str, RecordedJob] = OrderedDict()
 
@@ -150,12 +151,15 @@ class Tally:
     def _add_sub_build(self, event: events.NinjaStarted | events.ClientStarted) -> None:
         if isinstance(event, events.NinjaStarted) and is_probe(None, event.folder):
             self._probing_ninjas.add(event.id)
-        if phase := self.phases.get(event.job):
-            live = {k: p for k, p in self._phases_by_make.items() if p.state != ENDED}
-            self._phases_by_make = live | {event.id: phase}
+        if (phase := self._phase_around(event.job)) and phase.tool in LINKERS:
+            live = {k: p for k, p in self._links.items() if p.state != ENDED}
+            self._links = live | {event.id: phase}
         elif job := self.jobs.get(event.job):
             self._busy -= job.is_busy_itself
             job.runs_sub_build = True
+
+    def _phase_around(self, slot: str) -> Phase | None:
+        return self.phases.get(slot) or self._links.get(slot.partition(".")[0])
 
     def _add_job(self, event: events.JobArrived) -> None:
         job = RecordedJob(self.now, event.source, event.program, announced=True)
@@ -165,7 +169,7 @@ class Tally:
         self.note_job(job)
 
     def _add_phase(self, event: events.PhaseArrived) -> None:
-        above = self.phases.get(event.job) or self._phases_by_make.get(event.job.partition(".")[0])
+        above = self._phase_around(event.job)
         job = above.job if above else self.jobs.get(event.job)
         if job is None and event.source:
             job = self._job_known_by(event)

@@ -68,10 +68,11 @@ def _memory_needed(what_if: WhatIf) -> Facts:
     """Of a build that did not finish, only a lower bound on the first is known."""
     least = fast = None
     if what_if.recording.rests and what_if.workload.works:
-        least, fast = what_if.smallest_memories()
         finish = what_if.recording.finish
         if what_if.need.is_lower_bound or finish is None or finish.status:
-            fast = None
+            least = round(what_if.need.seen_bytes)
+        else:
+            least, fast = what_if.smallest_memories()
     return {"least_memory_bytes": least, "fast_memory_bytes": fast}
 
 

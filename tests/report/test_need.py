@@ -47,7 +47,7 @@ def test_a_compile_that_was_cut_short_makes_no_machine_fit(tmp_path, ran_out):
     assert facts["fast_memory_bytes"] is None
     text = text_of(facts)
     assert ("(this one) does not fit" in text) == ran_out and "16 GiB over 5.0s, if it fits" in text
-    assert "big.cpp cc1plus over 1 GiB over 5.0s" in text and "Memory needed over" in text
+    assert "big.cpp cc1plus over 1 GiB over 5.0s" in text and "needed over 1 GiB" in text
     assert "heaviest: big.cpp over 1 GiB" in closing_lines(script.tally(), [])
 
 
@@ -55,7 +55,8 @@ def test_a_compile_that_was_cut_short_makes_no_machine_fit(tmp_path, ran_out):
 def test_a_link_and_its_lto1_count_once(tmp_path, through_make):
     script = Script(cpus=2)
     link = script.phase("1.1", 0, 0, 12, "app", 3 * GIB, "ld")
-    script.add(1, "client", id="99", job=link)
+    script.add(1, "client", id="98", job=link, program="lto-wrapper")
+    script.add(1, "client", id="99", job="98", program="make")
     for pid in (1, 2):
         script.phase(f"99.{pid}" if through_make else link, 1, 1, 11, "app", GIB, "lto1")
     what_if = WhatIf(script.finish(12).recording(tmp_path))
