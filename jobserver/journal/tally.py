@@ -56,6 +56,7 @@ class Tally:
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
+        self._largest_ungated: Phase | None = None
         self._links: dict[str, Phase] = {}  # by the id of each lto-wrapper or make below them
         # Jobs that were not announced, and may yet have another phase.
         self._between_phases: OrderedDict[str, RecordedJob] = OrderedDict()
@@ -136,6 +137,10 @@ class Tally:
                 self.limit = self.budget = event.memory_bytes
             case events.RunFinished():
                 self.finish, self.peak = event, max(self.peak, event.ungoverned_peak_bytes)
+                # We do not see how an ungated compile ends, but the kernel kills the largest.
+                if event.status and event.oom_kills and (killed := self._largest_ungated):
+                    killed.too_large = True
+                    self._note_peak(killed.name, killed.peak, is_lower_bound=True)
 
     def _read_memory(self, reading: events.MemoryRead) -> None:
         self.used, self.budget, self.limit = reading.held, reading.budget, reading.limit
@@ -233,6 +238,9 @@ class Tally:
             self.remote_seconds += phase.ran
         if (job := phase.job) is None:
             return
+        largest = self._largest_ungated
+        if not phase.about.gated and phase.peak > (largest.peak if largest else self.limit / 4):
+            self._largest_ungated = phase
         if not job.is_probe:
             self._note_peak(phase.name, phase.peak, phase.is_cut_short)
         job.phase_seconds += 0.0 if phase.above else phase.ran

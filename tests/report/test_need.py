@@ -66,3 +66,11 @@ def test_a_link_and_its_lto1_count_once(tmp_path, through_make):
     assert what_if.recording.busy_seconds == 22
     assert what_if.seconds(Machine(2, round(3.2 * GIB))) == pytest.approx(12, rel=0.02)
     assert what_if.seconds(Machine(1, 8 * GIB)) == pytest.approx(22, rel=0.02)
+
+
+def test_a_compile_that_the_kernel_killed_outside_the_gate_is_a_lower_bound(tmp_path):
+    script = Script(memory=2 * GIB)
+    script.phase("", 0, 0, 5, "big.cpp", end={"status": None}, gated=False)
+    script.add(5, "finish", status=2, cpu_seconds=5, oom_kills=1)
+    assert "big.cpp cc1plus over 1 GiB" in text_of(script.facts(tmp_path))
+    assert "heaviest: big.cpp over 1 GiB" in closing_lines(script.tally(), [])
