@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.e2e.harness import wait_until
+from tests.e2e.harness import JOBSERVER, wait_until
 
 
 @pytest.mark.parametrize("line", ["ninja", "make", "(ninja &); sleep 60", "(make &); sleep 60"])
@@ -14,11 +14,22 @@ def test_the_build_stops_with_124_and_resumes(project, line):
     project.makefile(sources)
     output = project.wrap("--cpus", 2, "--time-limit", "3s", "sh", "-c", line, status=124)
     assert "stopped by --time-limit" in output and "--keep-j" not in output
-    assert re.search(r"still running when it was stopped: \S*f\d.cpp for \d", output)
     wait_until(lambda: not project.survivors(), "every process has ended", seconds=10)
     project.write("go", "")
     project.wrap("make" if "make" in line else "ninja")
     project.assert_built(sources)
+
+
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+def test_the_closing_lines_name_what_was_still_running(project, tool):
+    sources = project.sources(1, "until go")
+    project.ninja_file(sources)
+    project.makefile(sources)
+    build = project.start(*JOBSERVER, "-v", tool)
+    wait_until(project.starts, "it compiles")
+    build.terminate()
+    output = project.finish(build, status=None)
+    assert re.search(r"still running when it was stopped: \S*f0.cpp for \d", output), output
 
 
 def test_a_build_that_ends_in_time_keeps_its_status(project):
