@@ -1,4 +1,4 @@
-# Read the peaks of source files from the jobserver-costs.jsonl that a project ships.
+# Read the peaks of compiles and links from the jobserver-costs.jsonl that a project ships.
 #
 # Anyone may have written that file, so its text is only ever compared, and never run.
 
@@ -30,7 +30,8 @@ function(_jobserver_find_costs out folder)
   endif()
 endfunction()
 
-# Keep "<MiB> <source>" for each record, in a global property for its file's name.
+# Keep "<MiB> <state> <source>" for each record, in a global property for its file's name, or for
+# a link its target's. The state is "cut" short, "whole", or the name of one of nvcc's early tools.
 function(_jobserver_load_costs problem_out costs)
   # A fifo or a device has no size, and reading it might never end.
   file(SIZE "${costs}" bytes)
@@ -62,10 +63,24 @@ function(_jobserver_load_costs problem_out costs)
       set(${problem_out} ":${number}: this is no line of export format 1" PARENT_SCOPE)
       return()
     endif()
-    if(NOT source MATCHES "[][;]")  # no source in a CMake list has these
-      get_filename_component(name "${source}" NAME)
-      set_property(GLOBAL APPEND PROPERTY "_JOBSERVER_PEAKS ${costs} ${name}" "${mib} ${source}")
+    if(source MATCHES "[][;]")  # no source in a CMake list has these
+      continue()
     endif()
+    set(state whole)
+    if(line MATCHES "\"finished\" *: *(false|0)")
+      set(state cut)
+    elseif(line MATCHES "\"tool\" *: *\"(preprocessor|cudafe|cicc)[+]*\"")
+      set(state ${CMAKE_MATCH_1})
+    endif()
+    get_filename_component(name "${source}" NAME)
+    string(REGEX REPLACE "^[.][.][.]/" "" source "${source}")  # it lay outside the tree
+    if(source MATCHES "([^/]+)[.]dir/([^/]+/)?cmake_device_link[.]o$")
+      set(name "device link of ${CMAKE_MATCH_1}")
+    elseif(line MATCHES "\"tool\" *: *\"(ld|ld[.][a-z]+|lld|mold|lto1)\"")
+      _jobserver_link_name(name "${name}")
+    endif()
+    set_property(GLOBAL APPEND
+      PROPERTY "_JOBSERVER_PEAKS ${costs} ${name}" "${mib} ${state} ${source}")
   endforeach()
   set(${problem_out} "" PARENT_SCOPE)
 endfunction()
@@ -90,21 +105,51 @@ function(_jobserver_parse_record source_out mib_out line)
   endif()
 endfunction()
 
-# The highest peak that `costs` has for the source at this absolute path, in MiB, or else 0.
-function(_jobserver_shipped_peak out costs path)
-  get_filename_component(name "${path}" NAME)
-  get_property(entries GLOBAL PROPERTY "_JOBSERVER_PEAKS ${costs} ${name}")
-  get_filename_component(root "${costs}" DIRECTORY)
-  file(RELATIVE_PATH relative "${root}" "${path}")
+# A link is known without its folder, prefix and suffixes, which differ from build to build.
+function(_jobserver_link_name out file)
+  string(REGEX MATCH "^(lib)?([^.]*)" unused "${file}")
+  set(${out} "link of ${CMAKE_MATCH_2}" PARENT_SCOPE)
+endfunction()
+
+# Set `mib` and `basis` in the caller, from the records in `costs` under the names that follow, or
+# else from `class`. If `path` is not empty, only the records of the source there count.
+function(_jobserver_size_from_costs costs class path)
+  set(entries "")
+  foreach(name IN LISTS ARGN)
+    get_property(more GLOBAL PROPERTY "_JOBSERVER_PEAKS ${costs} ${name}")
+    list(APPEND entries ${more})
+  endforeach()
+  if(entries AND path)
+    get_filename_component(root "${costs}" DIRECTORY)
+    file(RELATIVE_PATH relative "${root}" "${path}")
+  endif()
   set(highest 0)
+  set(states "")
   foreach(entry IN LISTS entries)
-    string(REGEX MATCH "^([0-9]+) (.*)$" entry "${entry}")
+    string(REGEX MATCH "^([0-9]+) ([a-z]+) (.*)$" entry "${entry}")
     # A source is recorded from the root of its nearest project, or else with its whole path.
-    string(FIND "${path}\n" "/${CMAKE_MATCH_2}\n" in_project)
-    string(FIND "${CMAKE_MATCH_2}\n" "/${relative}\n" in_whole_path)
-    if((in_project GREATER -1 OR in_whole_path GREATER -1) AND CMAKE_MATCH_1 GREATER highest)
-      set(highest ${CMAKE_MATCH_1})
+    string(FIND "${path}\n" "/${CMAKE_MATCH_3}\n" in_project)
+    string(FIND "${CMAKE_MATCH_3}\n" "/${relative}\n" in_whole_path)
+    if(path STREQUAL "" OR in_project GREATER -1 OR in_whole_path GREATER -1)
+      list(APPEND states ${CMAKE_MATCH_2})
+      if(CMAKE_MATCH_1 GREATER highest)
+        set(highest ${CMAKE_MATCH_1})
+      endif()
     endif()
   endforeach()
-  set(${out} ${highest} PARENT_SCOPE)
+
+  set(basis SHIPPED)
+  if(NOT highest)
+    set(basis ${class})
+    set(highest ${${class}_mib})
+  elseif("cut" IN_LIST states OR ("cudafe" IN_LIST states AND NOT "whole" IN_LIST states))
+    # Only a lower bound. jobserver/costs/records.py has the same rule.
+    set(basis CUT)
+    math(EXPR highest "2 * ${highest}")
+    if(highest LESS ${${class}_mib})
+      set(highest ${${class}_mib})
+    endif()
+  endif()
+  set(mib ${highest} PARENT_SCOPE)
+  set(basis ${basis} PARENT_SCOPE)
 endfunction()

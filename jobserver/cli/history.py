@@ -7,16 +7,26 @@ import os
 import sqlite3
 import sys
 
-from jobserver.costs.exchange import export_lines, import_records
+from jobserver.costs.exchange import export_lines, import_records, without_local_folders
 from jobserver.costs.history import history_path
+from jobserver.costs.keys import locate, projects_within
 from jobserver.costs.records import Record, costliest_files
 from jobserver.costs.store import Store
 from jobserver.errors import JobserverError
 from jobserver.messages import printable, say
-from jobserver.units import format_duration, format_size
+from jobserver.toolchains.commands import is_probe
+from jobserver.units import format_count, format_duration, format_size
 
 _BUSY_TIMEOUT = 10.0
-_JSON_FIELDS = ("source", "project", "peak_bytes", "seconds", "longest_seconds", "width")
+_JSON_FIELDS = (
+    "source",
+    "project",
+    "peak_bytes",
+    "seconds",
+    "longest_seconds",
+    "width",
+    "finished",
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -30,7 +40,11 @@ def main(arguments: list[str]) -> int:
         "file", nargs="?", help="to export to or import from (default: - for a pipe)"
     )
     parser.add_argument("--history", metavar="PATH", help="the history to use")
-    parser.add_argument(
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument(
+        "--all", action="store_true", help="export every project, not just this folder's"
+    )
+    scope.add_argument(
         "--project",
         action="append",
         default=[],
@@ -49,7 +63,8 @@ def main(arguments: list[str]) -> int:
         if options.action == "list":
             _list(path, options.project, min(max(options.limit, 0), 1 << 31), options.json)
         elif options.action == "export":
-            _export(path, options.project, options.file or "-")
+            records = _records_of(path, []) if options.all else _to_ship(path, options.project)
+            _export(path, records, options.file or "-")
         elif options.action == "import":
             _import(path, options.file or "-")
         else:
@@ -82,6 +97,23 @@ def _records_of(path: str, projects: list[str]) -> list[Record]:
     return [record for record in records if not projects or record.project in projects]
 
 
+def _to_ship(path: str, projects: list[str]) -> list[Record]:
+    """What is fit to commit: the records of those projects, or else of the current folder's."""
+    records = _records_of(path, projects)
+    if not projects:
+        here = locate(os.getcwd())[0]
+        names = projects_within(here.root) if here.root else set()
+        known = ", ".join(sorted({record.project for record in records} - {""})) or "none"
+        if not (records := [record for record in records if record.project in names]):
+            cause = f"{path} has no compile of {here.name}: build it under jobserver first"
+            raise JobserverError(
+                f"{cause if here.name else 'this folder is in no project: export from inside one'}"
+                f", or give --project NAME or --all. The history's projects: {known}"
+            )
+    # Earlier releases recorded configure's probes.
+    return without_local_folders([r for r in records if not is_probe(f"/{r.source}")])
+
+
 def _list(path: str, projects: list[str], limit: int, as_json: bool) -> None:
     if projects:
         records = _records_of(path, projects)
@@ -98,14 +130,17 @@ def _list(path: str, projects: list[str], limit: int, as_json: bool) -> None:
         width = max(len("project"), *(len(cost.project) for cost in costs))
         print(f"{'peak':>10}  {'time':>8}  {'project':<{width}}  file")
         for cost in costs:
-            peak, time = format_size(cost.peak_bytes), format_duration(cost.seconds)
+            mark = "" if cost.finished else ">"
+            peak, time = mark + format_size(cost.peak_bytes), mark + format_duration(cost.seconds)
             print(
                 printable(f"{peak:>10}  {time:>8}  {cost.project or '-':<{width}}  {cost.source}")
             )
+        if not all(cost.finished for cost in costs):
+            print("> marks a lower bound: the compile was cut short.")
 
 
-def _export(path: str, projects: list[str], name: str) -> None:
-    lines = export_lines(reversed(_records_of(path, projects)))
+def _export(path: str, records: list[Record], name: str) -> None:
+    lines = export_lines(reversed(records))
     if name == "-":
         sys.stdout.writelines(lines)
         return
@@ -113,6 +148,14 @@ def _export(path: str, projects: list[str], name: str) -> None:
         raise JobserverError(f"{name} is the history itself; export to another file")
     with open(name, "w", encoding="ascii") as file:
         file.writelines(lines)
+    costs = costliest_files(records)
+    projects = ", ".join(sorted({cost.project or "no project" for cost in costs})) or "no project"
+    say(f"exported {format_count(len(costs), 'file')} of {projects} to {name}")
+    if short := [cost.source for cost in costs if not cost.finished]:
+        say(
+            f"warning: only a lower bound is known for {format_count(len(short), 'file')}, such as "
+            f"{short[0]}. Let the build finish, and export again."
+        )
 
 
 def _import(path: str, name: str) -> None:

@@ -3,11 +3,13 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import sys
 
 from jobserver.cli import no_garbage_collection
 from jobserver.costs.history import History
+from jobserver.errors import JobserverError
 from jobserver.messages import printable, say
 from jobserver.ninja.jobs import estimate_costs, find_jobs
 from jobserver.ninja.manifest.reader import read_manifest
@@ -17,6 +19,8 @@ from jobserver.ninja.pools.plan import plan_pools
 from jobserver.ninja.pools.sizes import SizeRule, apply_declared_sizes, apply_size_rules
 from jobserver.system.limits import memory_limit
 from jobserver.system.limits.chosen import choose_cpus, choose_memory
+
+_MAKEFILE = re.compile(r"(?:GNUm|M|m)akefile(?:\.(?:am|in))?|.*\.ma?ke?")
 
 
 def main(arguments: list[str]) -> int:
@@ -52,14 +56,25 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _manifest_at(path: str) -> str:
+    if os.path.isdir(path):
+        names = ("build.ninja", "GNUmakefile", "makefile", "Makefile")
+        paths = [os.path.join(path, name) for name in names]
+        path = next(filter(os.path.exists, paths), paths[0])
+    if _MAKEFILE.fullmatch(os.path.basename(path)):
+        raise JobserverError(
+            f"{path} is a Makefile, and `jobserver pools` reads only ninja files. Build with "
+            "`jobserver make -j`, or configure for ninja, as with `cmake -G Ninja`."
+        )
+    return path
+
+
 def _run(options: argparse.Namespace) -> None:
     rules = [SizeRule.parse(text) for text in options.size]
     cpus = choose_cpus(options.cpus).count
     memory = choose_memory(options.memory).cap_bytes or max(1, memory_limit().free_bytes)
     history = History.open(options.history, read_only=True)
-    path = options.manifest
-    if os.path.isdir(path):
-        path = os.path.join(path, "build.ninja")
+    path = _manifest_at(options.manifest)
     directory = options.directory or os.path.dirname(path) or "."
     manifest = read_manifest(os.path.relpath(path or ".", directory), directory)
     refuse_derived(manifest)

@@ -1,6 +1,8 @@
 """The history as JSON lines: a header, then one record a line."""
 
 import json
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -17,6 +19,26 @@ _FAULTS = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 _MOST_POINTS = 16
 _LONGEST_SECONDS = 1e6
 _LARGEST_PEAK = 2.0**44
+
+
+class _BadLine(ValueError):
+    """Its text is for the user, which that of Python's own errors is not."""
+
+
+def without_local_folders(records: list[Record]) -> list[Record]:
+    """Cut each absolute path down to what tells it from the others in the same place."""
+    places = defaultdict(set)  # by their first two folders, such as /home/me
+    for folder in {os.path.dirname(r.source) for r in records if r.source.startswith("/")}:
+        places[tuple(folder.split("/")[:3])].add(folder)
+    cuts: dict[str, int] = {}
+    for folders in places.values():
+        cuts |= dict.fromkeys(folders, len(os.path.commonpath(folders).rstrip("/")))
+    return [
+        record._replace(source="..." + record.source[cuts[os.path.dirname(record.source)] :])
+        if record.source.startswith("/")
+        else record
+        for record in records
+    ]
 
 
 def export_lines(records: Iterable[Record]) -> Iterator[str]:
@@ -39,9 +61,9 @@ def record_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, int, bytes]]
     for number, line in enumerate(lines, start=1):
         try:
             if len(line) > MOST_LINE_BYTES or number > MOST_LINES:
-                raise ValueError(f"the limit is {MOST_LINES} lines of {MOST_LINE_BYTES} bytes")
+                raise _BadLine(f"the limit is {MOST_LINES} lines of {MOST_LINE_BYTES} bytes")
             if line.startswith(b"SQLite format"):
-                raise ValueError("this is a history's own file; export it with --history")
+                raise _BadLine("this is a history's own file; export it with --history")
             if line.isspace():
                 pass
             elif (not has_header or _HEADER_BYTES in line) and _is_header(json.loads(line)):
@@ -49,7 +71,7 @@ def record_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, int, bytes]]
             elif has_header:
                 yield number, offset, line
             else:
-                raise ValueError("the header is missing")
+                raise _BadLine("the header is missing")
         except _FAULTS as error:
             raise _refusal(error, name, number) from None
         offset += len(line)
@@ -68,12 +90,18 @@ def _is_header(entry: Any) -> bool:
     if not (isinstance(entry, dict) and _HEADER in entry):
         return False
     if (version := entry[_HEADER]) != EXPORT_VERSION:
-        raise ValueError(f"format {version} is from a newer release; upgrade jobserver")
+        raise _BadLine(f"format {version} is from a newer release; upgrade jobserver")
     return True
 
 
 def _refusal(error: Exception, name: str, number: int) -> JobserverError:
-    cause = f"{error} is missing" if isinstance(error, KeyError) else error
+    causes = {
+        _BadLine: str(error),
+        KeyError: f"{error} is missing",
+        json.JSONDecodeError: "this line is not JSON",
+        UnicodeDecodeError: "this line is not UTF-8 text",
+    }
+    cause = causes.get(type(error), "this line is no record of a compile")
     return JobserverError(f"{name}:{number}: {cause}. Give a file from `jobserver history export`.")
 
 
@@ -81,12 +109,17 @@ def _record(entry: Any) -> Record:
     texts = [entry[name] for name in ("source", "tool", *Variant._fields)]
     texts.append(entry.get("project", ""))
     if not all(isinstance(text, str) for text in texts):
-        raise ValueError("names must be text")
+        raise _BadLine("names must be text")
     "".join(texts).encode()  # refuses a lone surrogate, which SQLite cannot store
     width = entry["width"]
     if not isinstance(width, int) or not 0 <= width < 1 << 20:
-        raise ValueError("width must be a small whole number")
-    curve = _plausible(curve_from_points(entry["curve"]))
+        raise _BadLine("width must be a small whole number")
+    if entry["finished"] not in (True, False):
+        raise _BadLine("finished must be true or false")
+    try:
+        curve = _plausible(curve_from_points(entry["curve"]))
+    except (ValueError, TypeError, OverflowError):
+        raise _BadLine("curve must list [seconds, bytes] pairs in rising order of time") from None
     source, tool, *variant, project = texts
     return Record(source, tool, Variant(*variant), curve, bool(entry["finished"]), width, project)
 

@@ -1,15 +1,24 @@
 """What each file cost in earlier builds: the user's own, or those that its project ships."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Callable
 from typing import TextIO, TypeVar
 
 from jobserver.costs.exchange import export_lines
-from jobserver.costs.keys import Project, locate, nearest, project_and_key
+from jobserver.costs.keys import (
+    INSTALLED,
+    Key,
+    Project,
+    locate,
+    nearest,
+    project_and_key,
+    project_of,
+)
 from jobserver.costs.records import STEP, FileCost, Record, costliest_files, total_cost
 from jobserver.costs.shipped import MOST_RECORDS, ShippedCosts
-from jobserver.costs.store import Store, is_busy
+from jobserver.costs.store import Store, Wanted, is_busy
 from jobserver.messages import say
 from jobserver.system.folders import cache_folder
 
@@ -18,7 +27,9 @@ _Row = TypeVar("_Row")
 # Seconds to wait for another build's write: briefly while the memory watcher has to keep running.
 _WAIT_IN_BUILD = 0.02
 _WAIT_AT_END = 5.0
-_MOST_SOURCES = 10_000  # whose project we remember
+_MOST_BUILD_FOLDERS = 4096  # whose project we remember
+# A file that is, or lies right in, one of Python's temporaries: a setup.py tests its compiler.
+_SCRATCH_FILE = re.compile(r"/tmp\w{6,8}(?:/[^/]*|\.\w+)$")
 
 
 def history_path(chosen: str | None) -> str:
@@ -45,7 +56,8 @@ class History:
         self._store: Store | None = None
         self._export: TextIO | None = None
         self._unsaved: list[Record] = []
-        self._projects: dict[str, Project] = {}  # by source
+        self._built_in: dict[str, Project] = {}  # by the folder where its compiles run
+        self._latest = Project()
         self._former_names: dict[tuple[str, Project], bool] = {}  # whether it once had that name
         self._shipped: dict[str, ShippedCosts] = {}  # by path
         self._failed: set[tuple[str, str]] | None = None  # each a project's name and a source
@@ -55,26 +67,33 @@ class History:
     def open(cls, path: str | None, read_only: bool = False, quiet: bool = False) -> "History":
         return cls(history_path(path), read_only, quiet)
 
-    def key_of(self, path: str) -> str:
-        """The key of a file, from its absolute path. This also tells us its project."""
+    def key_of(self, path: str, cwd: str = "") -> str:
+        """The key of a file, from its absolute path and the folder where it is compiled.
+
+        A file that lies in no project counts for the one that is being built.
+        """
         if not path:
             return ""
         project, source = project_and_key(path)
-        self._projects.pop(source, None)
-        self._projects[source] = project
-        if len(self._projects) > _MOST_SOURCES:
-            del self._projects[next(iter(self._projects))]
+        if project.root:
+            if len(self._built_in) > _MOST_BUILD_FOLDERS:
+                self._built_in.clear()
+            self._built_in[cwd] = self._latest = project
+        elif not _SCRATCH_FILE.search(path):
+            here = locate(cwd)[0]
+            project = (here if here.root else self._built_in.get(cwd, self._latest))._replace(
+                root=""
+            )
         self._load_shipped(project)
-        return source
+        return Key.of(source, project)
 
     def recall(self, source: str) -> list[Record]:
         """The records of the file whose key ends most like `source`, newest first."""
-        project = self._projects.get(source)
-        own_files = self._read(lambda store: store.files_like(source))
+        project = project_of(source)
+        own_files = self._read(lambda store: store.files_like(source, self._files_of(project)))
         alike = [record for costs in self._shipped_for(project) for record in costs.like(source)]
         shipped_files = [(record.project, record.source) for record in alike]
         if project:
-            own_files = [file for file in own_files if self._belongs(*file, project)]
             for files in (own_files, shipped_files):
                 files.sort(key=lambda file: file[0] != project.name)
         own_match, own_file = nearest(source, own_files)
@@ -91,8 +110,8 @@ class History:
 
     def neighbours(self, source: str) -> list[Record]:
         """Records from the same folder: the user's own first, and the newest first."""
-        project, folder = self._projects.get(source), os.path.dirname(source)
-        records = self._own_records(project, lambda store: store.in_folder(folder))
+        project, folder = project_of(source), os.path.dirname(source)
+        records = self._read(lambda store: store.in_folder(folder, self._files_of(project)))
         for costs in self._shipped_for(project):
             records += costs.in_folder(folder)
         return records
@@ -105,7 +124,7 @@ class History:
     def costliest(self, count: int, folder: str = "") -> list[FileCost]:
         """The files with the highest peaks. With `folder`, only those of its project."""
         project = locate(folder)[0] if folder else None
-        records = self._own_records(project, lambda store: store.with_highest_peaks(count))
+        records = self._read(lambda store: store.with_highest_peaks(count, self._files_of(project)))
         own = {record.source for record in records}
         if project and project.shipped_costs:
             self._load_shipped(project)
@@ -170,20 +189,17 @@ class History:
             self._shipped[path] = ShippedCosts(path, room, self._warn)
 
     def _project_name(self, source: str) -> str:
-        project = self._projects.get(source)
+        project = project_of(source)
         return project.name if project else ""
 
     def _shipped_for(self, project: Project | None) -> list[ShippedCosts]:
-        if project and project.shipped_costs:
-            return [self._shipped[project.shipped_costs]]
+        if project and project.root:
+            return [self._shipped[project.shipped_costs]] if project.shipped_costs else []
         # A link or a generated file in a build folder outside the tree has no project of its own.
-        return [] if project and project.root else list(self._shipped.values())
+        return list(self._shipped.values())
 
-    def _own_records(
-        self, project: Project | None, query: Callable[[Store], list[Record]]
-    ) -> list[Record]:
-        records = self._read(query)
-        return [r for r in records if not project or self._belongs(r.project, r.source, project)]
+    def _files_of(self, project: Project | None) -> Wanted | None:
+        return (lambda name, source: self._belongs(name, source, project)) if project else None
 
     def _belongs(self, recorded_in: str, source: str, project: Project) -> bool:
         """Whether a source that was recorded under that project name may be a file of `project`."""
@@ -191,7 +207,9 @@ class History:
             return True
         if not recorded_in:  # from format 1, or from a file that lay in no project
             return not os.path.isabs(source) or source.startswith(f"{project.root}/")
-        if project.states_its_name or not project.root:
+        if not project.root:  # any project's build may have compiled it
+            return source.startswith(("/", INSTALLED))
+        if project.states_its_name:
             return False
         # A tree whose folder was renamed is known by its files.
         if (pair := (recorded_in, project)) not in self._former_names:

@@ -9,13 +9,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 SHIPPED_COSTS = "jobserver-costs.jsonl"
+INSTALLED = "site-packages/"  # starts the key of a file in any Python environment
 
 _ROOT_MARKERS = (".git", "pyproject.toml", "setup.py", SHIPPED_COSTS)
+# A tarball may have none of those. Subfolders have these too, so only the outermost counts.
+_BUILD_FILES = ("CMakeLists.txt", "configure", "configure.ac", "meson.build", "Cargo.toml")
+# A Makefile without one of these may be a generated one, in a build folder.
+_TOP_FILES = ("README", "README.md", "README.rst", "README.txt", "LICENSE", "COPYING")
 _VENDOR_FOLDERS = ("third_party", "external", "vendor", "_deps")
 # Folders that pip, uv, build, tempfile, conda-build and Bazel make anew, each with its parent.
 _RANDOM_FOLDER = re.compile(
     r".*/(?:pip-(?:req-build|install|wheel|build-env|modern-metadata)-.*|.*_[0-9a-f]{32}"
-    r"|.*\.build-temp|\.?tmp\w{6,8}|build-via-sdist-.*|\.mesonpy-.*|TryCompile-\w+)"
+    r"|.*\.build-(?:temp|lib)|\.?tmp\w{6,8}|build-via-sdist-.*|\.mesonpy-.*)"
     r"|.*_[0-9]{13}/work|execroot/.*"
 )
 # Where a project states its name if pyproject.toml does not, best first.
@@ -37,6 +42,23 @@ class Project(NamedTuple):
     shipped_costs: str = ""  # the path of its own file, or of an enclosing project's
 
 
+class Key(str):
+    """A file's name in the history. It carries its project, since two may use the same name."""
+
+    __slots__ = ("project",)
+    project: Project | None  # with no root, for a file outside the tree whose build compiled it
+
+    @classmethod
+    def of(cls, name: str, project: Project | None) -> "Key":
+        key = cls(name)
+        key.project = project
+        return key
+
+
+def project_of(source: str) -> Project | None:
+    return source.project if isinstance(source, Key) else None
+
+
 def project_and_key(path: str) -> tuple[Project, str]:
     """The key is `path` from the root of its project, or all of it if it has none."""
     folder, slash, name = path.rpartition("/")
@@ -52,8 +74,10 @@ def locate(folder: str) -> tuple[Project, str]:
         return Project(), folder[:1]
     outer, parent_key = locate(parent)
     parent_name = os.path.basename(parent)
-    is_root = any(os.path.exists(os.path.join(folder, marker)) for marker in _ROOT_MARKERS)
-    if not is_root:
+    if name in ("site-packages", "dist-packages"):
+        return Project(), INSTALLED
+    is_root = _has_any(folder, _ROOT_MARKERS) or (not outer.root and _is_unpacked(folder))
+    if not is_root or parent_key.startswith(INSTALLED):
         is_random = _RANDOM_FOLDER.fullmatch(f"{parent_name}/{name}")
         return outer, "" if is_random else f"{parent_key}{name}/"
     shipped = os.path.join(folder, SHIPPED_COSTS)
@@ -66,6 +90,30 @@ def locate(folder: str) -> tuple[Project, str]:
     by_folder = "" if _RANDOM_FOLDER.fullmatch(f"{parent_name}/{plain}") else _storable(plain)
     project_name = (stated or by_folder).lower().replace("_", "-")
     return Project(folder, project_name, bool(stated), shipped), ""
+
+
+def _has_any(folder: str, names: Sequence[str]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in names)
+
+
+def _is_unpacked(folder: str) -> bool:
+    if folder in ("/tmp", os.path.expanduser("~")):  # a stray file there makes no project
+        return False
+    return _has_any(folder, _BUILD_FILES) or (
+        _has_any(folder, ("Makefile", "makefile", "GNUmakefile")) and _has_any(folder, _TOP_FILES)
+    )
+
+
+def projects_within(root: str) -> set[str]:
+    """The names of a project, its submodules and its packages, but of no other clone inside it."""
+    names = set()
+    for folder, folders, files in os.walk(root):
+        if folder != root and (".git" in folders or "pyvenv.cfg" in files):
+            folders.clear()
+        elif folder == root or any(marker in files for marker in _ROOT_MARKERS):
+            names.add(locate(folder)[0].name)
+        folders[:] = [name for name in folders if not name.startswith(".")]
+    return names - {""}
 
 
 def _stated_name(root: str) -> str:

@@ -11,6 +11,8 @@ STEP = "step"  # in place of a compiler's version, for a generator or another he
 # How many records one question reads of a file's folder, and of other files with its name.
 MOST_NEIGHBOURS, MOST_NAMESAKES = 128, 64
 
+# After cudafe++, nvcc always runs a tool that is not among these. The CMake module has the same.
+_EARLY_TOOLS = {"preprocessor", "cudafe++", "cicc"}
 _MOST_POINTS = 1024
 _LARGEST_NUMBER = 2.0**60
 
@@ -61,6 +63,11 @@ class FileCost(NamedTuple):
     project: str
     byte_seconds: float
     shipped: bool
+    finished: bool  # otherwise it was cut short, and its peak and times are lower bounds
+
+    def size_to_plan(self, guess: int) -> int:
+        """The memory to set aside where nothing guards it, given the guess for a new file."""
+        return self.peak_bytes if self.finished else max(guess, 2 * self.peak_bytes)
 
     def as_job(self, width: int = 0) -> Cost:
         """Its cost with that many phases side by side, or else with as many as were recorded."""
@@ -74,7 +81,10 @@ def total_cost(records: Sequence[Record]) -> FileCost:
     One compile runs each tool once for each architecture, so only the newest such record counts
     towards the time. The peak is the highest with any flags, since too low a one does harm.
     """
-    curves = {(r.tool, r.variant.architecture): r.curve for r in reversed(records)}.values()
+    newest = {(r.tool, r.variant.architecture): r for r in reversed(records)}.values()
+    curves = [record.curve for record in newest]
+    tools = {record.tool for record in newest}
+    stopped_between_tools = "cudafe++" in tools and tools <= _EARLY_TOOLS
     return FileCost(
         records[0].source,
         peak_bytes=round(max(record.curve.peak for record in records)),
@@ -84,6 +94,7 @@ def total_cost(records: Sequence[Record]) -> FileCost:
         project=records[0].project,
         byte_seconds=sum(area_under(curve.times, curve.sizes) for curve in curves),
         shipped=records[0].shipped,
+        finished=all(r.finished for r in newest) and not stopped_between_tools,
     )
 
 

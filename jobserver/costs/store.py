@@ -1,13 +1,15 @@
 """The SQLite file behind the history. Every failure is raised; `History` handles them."""
 
 import contextlib
+import itertools
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from jobserver.costs.keys import INSTALLED
 from jobserver.costs.records import (
     MOST_NAMESAKES,
     MOST_NEIGHBOURS,
@@ -17,6 +19,8 @@ from jobserver.costs.records import (
     curve_from_points,
     curve_to_points,
 )
+
+Wanted = Callable[[str, str], bool]  # says so of a project's name and a source
 
 FORMAT_VERSION = 2
 MOST_RECORDS = 100_000
@@ -117,26 +121,35 @@ class Store:
     def of_file(self, project: str, source: str) -> list[Record]:
         return self._select("source = ? AND project = ?", source, project)
 
-    def files_like(self, source: str) -> list[tuple[str, str]]:
+    def files_like(self, source: str, wanted: Wanted | None) -> list[tuple[str, str]]:
         """The project and source of that file, then of some with its name. The newest are first."""
-        query = "SELECT project, source FROM phases WHERE %s ORDER BY recorded DESC LIMIT ?"
-        same = self._rows(query % "source = ?", source, MOST_NEIGHBOURS)
-        return same + self._rows(query % "name = ?", os.path.basename(source), MOST_NAMESAKES)
+        query, name = (
+            "SELECT project, source FROM phases WHERE %s ORDER BY recorded DESC",
+            "name = ?",
+        )
+        same = self._first(MOST_NEIGHBOURS, wanted, query % "source = ?", source)
+        return same + self._first(MOST_NAMESAKES, wanted, query % name, os.path.basename(source))
 
-    def in_folder(self, folder: str) -> list[Record]:
-        return self._select("folder = ?", folder, most=MOST_NEIGHBOURS)
+    def in_folder(self, folder: str, wanted: Wanted | None) -> list[Record]:
+        return self._select("folder = ?", folder, most=MOST_NEIGHBOURS, wanted=wanted)
 
-    def with_highest_peaks(self, count: int) -> list[Record]:
-        """Every record of the `count` sources with the highest peaks."""
-        highest = "SELECT source FROM phases GROUP BY source ORDER BY max(peak) DESC LIMIT ?"
-        return self._select(f"source IN ({highest})", count)
+    def with_highest_peaks(self, count: int, wanted: Wanted | None = None) -> list[Record]:
+        """Every record of the `count` files with the highest peaks."""
+        query = (
+            "SELECT project, source FROM phases GROUP BY source, project ORDER BY max(peak) DESC"
+        )
+        return [r for file in self._first(count, wanted, query) for r in self.of_file(*file)]
 
     def everything(self) -> list[Record]:
         return self._select("1")
 
     def some_sources(self, project: str) -> list[str]:
-        rows = self._rows("SELECT DISTINCT source FROM phases WHERE project = ? LIMIT 32", project)
-        return [source for (source,) in rows]
+        """Of those inside its tree."""
+        query = (
+            "SELECT DISTINCT source FROM phases WHERE project = ? "
+            f"AND source NOT LIKE '/%' AND source NOT LIKE '{INSTALLED}%' LIMIT 32"
+        )
+        return [source for (source,) in self._rows(query, project)]
 
     def step_programs(self) -> list[str]:
         query = f"SELECT DISTINCT tool FROM phases WHERE compiler = '{STEP}'"
@@ -145,14 +158,15 @@ class Store:
     def failures(self) -> list[tuple[str, str]]:
         return self._rows("SELECT project, source FROM failures")
 
-    def _select(self, condition: str, *values: str | int, most: int = -1) -> list[Record]:
+    def _select(
+        self, condition: str, *values: str, most: int | None = None, wanted: Wanted | None = None
+    ) -> list[Record]:
         """The newest first."""
-        rows = self._rows(
-            "SELECT source, tool, architecture, optimisation, compiler, curve, finished, width, "
-            f"project FROM phases WHERE {condition} "
-            f"ORDER BY recorded DESC, rowid DESC LIMIT {most}",
-            *values,
+        query = (
+            "SELECT project, source, tool, architecture, optimisation, compiler, curve, finished, "
+            f"width FROM phases WHERE {condition} ORDER BY recorded DESC, rowid DESC"
         )
+        rows = self._first(most, wanted, query, *values)
         try:
             return [
                 Record(
@@ -164,10 +178,18 @@ class Store:
                     int(width),
                     project,
                 )
-                for source, tool, *variant, curve, finished, width, project in rows
+                for project, source, tool, *variant, curve, finished, width in rows
             ]
         except (ValueError, TypeError) as error:
             raise sqlite3.DatabaseError("it holds a damaged record") from error
+
+    def _first(
+        self, most: int | None, wanted: Wanted | None, query: str, *values: str
+    ) -> list[Any]:
+        """The limit counts only wanted rows, or a large project would hide a small one."""
+        with contextlib.closing(self._db.execute(query, values)) as rows:
+            kept = (row for row in rows if not wanted or wanted(row[0], row[1]))
+            return list(itertools.islice(kept, most))
 
     def _rows(self, query: str, *values: str | int) -> list[Any]:
         return self._db.execute(query, values).fetchall()

@@ -22,6 +22,7 @@ _FEWEST_ALIKE = 3  # known files, for a guess that is better than the class's de
 # Where a job's size comes from, as `jobserver pools` shows it.
 FROM_HISTORY = "history"
 FROM_SHIPPED_COSTS = "the project's costs"
+_CUT_SHORT = "a guess: it was cut short"
 
 
 class SizedEdge:
@@ -118,16 +119,22 @@ class _Finder:
 def estimate_costs(jobs: list[SizedEdge], history: History) -> None:
     """Give each job its recorded cost, or else that of recorded files which are like it."""
     known: dict[JobClass, dict[str, Cost]] = {job.kind: {} for job in jobs}
-    unknown = []
+    unknown, cut_short = [], []
     for job in jobs:
-        if found := history.cost_of(history.key_of(job.path)):
+        found = history.cost_of(history.key_of(job.path))
+        if found and found.finished:
             cost = found.as_job(job.threads)
             job.set_cost(cost, FROM_SHIPPED_COSTS if found.shipped else FROM_HISTORY)
             if job.kind is not LINK:  # one link says nothing about the next
                 known[job.kind][job.path] = cost
         else:
             unknown.append(job)
+            if found:
+                cut_short.append((job, found))
     guessers = {kind: guesser(costs, _FEWEST_ALIKE) for kind, costs in known.items()}
     for job in unknown:
         if guess := guessers[job.kind](job.path):
             job.set_cost(guess, "history of their class")
+    for job, found in cut_short:
+        job.peak = found.size_to_plan(max(job.peak, job.kind.peak_bytes))
+        job.seconds, job.basis = max(job.seconds, found.as_job(job.threads).span), _CUT_SHORT

@@ -84,7 +84,7 @@ def _losses(what_if: WhatIf) -> list[_Finding]:
     restarts = format_count(recording.restarts, "restart")
     # The plan knows every curve, so a history could have saved whatever the run took beyond it.
     unexplained = whole - taken - redone - (what_if.seconds(what_if.recorded) or whole)
-    gated = [phase.about for phase in recording.all_phases if phase.about.gated]
+    gated = [p.about for p in recording.all_phases if p.about.gated and not p.about.probe]
     is_first = sum(about.remembered for about in gated) < len(gated) / 2
     learning = min(unexplained, _seconds_of(recording, MEMORY)) if is_first else 0.0
     remote = _seconds_of(recording, REMOTE) * (1 - workload.contention)

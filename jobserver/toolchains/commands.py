@@ -23,7 +23,9 @@ _MAKES_NO_OBJECT = {"-E", "-S", "-M", "-MM", "-emit-llvm", "-fsyntax-only"}
 _COMPILE_OPTIONS = ("-c", "-dc", "--compile", "--device-c")
 _COMPILE_OPTION = re.compile(rf"\s(?:{'|'.join(_COMPILE_OPTIONS)})(?![^\s;&|)<>])")
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
-_PROBE = re.compile(r"/conftest\b[^/]*$|/(?:CMake(?:Tmp|Scratch)|CompilerId\w*|meson-private)/")
+_PROBE = re.compile(
+    r"/conftest\b[^/]*$|/(?:CMake(?:Tmp|Scratch)|CompilerId\w*|_CMakeLTOTest-\w+|meson-private)/"
+)
 _PLAIN_PATH = re.compile(r"[\w./+-]{1,200}")
 
 _NVCC_TEMPORARY = re.compile(r"tmpxft_[0-9a-f]+_[0-9a-f]+(?:-\d+)?_?([^.]*)")
@@ -50,6 +52,7 @@ class Invocation(NamedTuple):
     is_query: bool = False  # it compiles nothing
     consumes_input: bool = False  # it reads a stream
     prints_result: bool = False  # to stdout
+    cwd: str = ""
 
 
 class Compile(NamedTuple):
@@ -94,6 +97,7 @@ def describe_phase(tool: Tool, arguments: Sequence[str], cwd: str) -> Invocation
         is_query=is_query,
         consumes_input="-" in inputs or names_a_stream(arguments),
         prints_result=output in _STDOUT or (not output and (preprocesses or tool.prints_result)),
+        cwd=cwd,
     )
 
 
@@ -101,6 +105,14 @@ def describe_step(argv: Sequence[str], cwd: str) -> str:
     """The file that tells one run of an unlisted program from another: its output, at a guess."""
     words = [*argv[:1], *_positional(argv[1:]), _value_of("\0" + "\0".join(argv), "-o")]
     return _absolute(next(filter(_PLAIN_PATH.fullmatch, reversed(words)), "step"), cwd)
+
+
+def device_link_output(words: Sequence[str], cwd: str) -> str:
+    """The file that this `nvcc -dlink` writes, or "". Its phases name only temporaries."""
+    if "-dlink" not in words and "--device-link" not in words:
+        return ""
+    line = "\0" + "\0".join(words)
+    return _absolute(_value_of(line, "-o") or _value_of(line, "--output-file") or "a_dlink.o", cwd)
 
 
 def is_probe(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Carries curves between the history and the scheduler."""
 
 import functools
+import itertools
 import os
 import re
 from collections import deque
@@ -8,35 +9,46 @@ from collections.abc import Callable
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.history import History
+from jobserver.costs.keys import SHIPPED_COSTS, Key, Project, project_of
 from jobserver.costs.records import STEP, Record, Variant
 from jobserver.ninja.table import Table
 from jobserver.scheduler import Phase
-from jobserver.toolchains.commands import Invocation
+from jobserver.system import processes
+from jobserver.toolchains.commands import Invocation, device_link_output, is_probe
 
 _VERSION = re.compile(r"(?<=[/-])\d+(?:\.\d+)*(?=/|$)")
 _MOST_NOTES = 4096
 _MOST_MANIFESTS = 16
+_STEPS_TO_NVCC = 4  # from a compiler, through its driver and a shell
 
 
 class HistoryLookup:
-    """`teach` hands the scheduler the curves of each file's neighbours."""
+    """`teach` hands the scheduler the curves of each file's neighbours. `explain` is for -v."""
 
-    def __init__(self, history: History, teach: Callable[[str, str, Curve], None]) -> None:
+    def __init__(
+        self,
+        history: History,
+        teach: Callable[[str, str, Curve], None],
+        explain: Callable[[str], None] | None = None,
+    ) -> None:
         self.history = history
         self.positions: deque[Table] = deque(maxlen=_MOST_MANIFESTS)  # the last reordered first
         self.step_programs = history.step_programs()
         self._teach = teach
-        self._records = functools.lru_cache(maxsize=512)(self._look_up)
-        self._folders_seen: set[str] = set()
+        self._explain = explain
+        self._cached = functools.lru_cache(maxsize=512)(self._look_up)
+        self._folders_seen: set[tuple[str, Project | None]] = set()
         self._sources_by_stem: dict[tuple[str, str], str] = {}
-        self._typed_threads: dict[str, int] = {}
+        self._typed_threads: dict[tuple[str, Project | None], int] = {}
 
-    def source_of(self, run: Invocation, slot_name: str) -> str:
+    def source_of(self, run: Invocation, slot_name: str, pid: int = 0) -> str:
         """Its key, or "". nvcc's later phases name only a temporary, with the source's stem."""
         if not run.source:
+            if pid and (output := _device_link_above(run, pid)):
+                return self.history.key_of(output, run.cwd)
             return self._sources_by_stem.get((slot_name, run.stem), "")
         stem = os.path.basename(run.source).partition(".")[0]
-        source = self._sources_by_stem[slot_name, stem] = self.history.key_of(run.source)
+        source = self._sources_by_stem[slot_name, stem] = self.history.key_of(run.source, run.cwd)
         if len(self._sources_by_stem) > _MOST_NOTES:
             del self._sources_by_stem[next(iter(self._sources_by_stem))]
         return source
@@ -47,12 +59,13 @@ class HistoryLookup:
 
     def note_typed_threads(self, path: str, threads: int) -> None:
         """We have raised this file's `nvcc --threads`, which a build without us will not do."""
-        self._typed_threads[self.history.key_of(path)] = threads
+        source = self.history.key_of(path)
+        self._typed_threads[source, project_of(source)] = threads
 
     def catch_up(self) -> None:
         """Let lookups see what this run has learned. A server meets each file many times."""
         self.history.save()
-        self._records.cache_clear()
+        self._cached.cache_clear()
 
     def curves_of_job(self, source: str) -> dict[str, Curve]:
         """The longest for each tool."""
@@ -68,23 +81,41 @@ class HistoryLookup:
         return any(record.shipped and record.tool == tool for record in self._records(source))
 
     def keep(self, phase: Phase, curve: Curve | None, finished: bool, width: int = 1) -> None:
-        if curve and phase.source and phase.teaches:
+        if curve and phase.source and phase.teaches and not is_probe(f"/{phase.source}"):
             # Phases outside any job share the root, which says nothing of one file's threads.
             if (job := phase.parent) and (job.parent or job.has_token):
                 width = job.width
-            width = min(width, self._typed_threads.get(phase.source, width))
+            width = min(
+                width, self._typed_threads.get((phase.source, project_of(phase.source)), width)
+            )
             self.history.add(
                 Record(phase.source, phase.tool, phase.variant, curve, finished, width)
             )
 
-    def _look_up(self, source: str) -> list[Record]:
+    def _records(self, source: str) -> list[Record]:
+        return self._cached(source, project_of(source))
+
+    def _look_up(self, source: str, project: Project | None) -> list[Record]:
         records = self.history.recall(source) if source else []
-        folder = os.path.dirname(source)
+        if self._explain and any(record.shipped for record in records):
+            self._explain(f"using the project's {SHIPPED_COSTS} for files with no history")
+            self._explain = None
+        folder = os.path.dirname(source), project
         if source and folder not in self._folders_seen:
             self._folders_seen.add(folder)
             for record in reversed(self.history.neighbours(source)):
-                self._teach(record.source, record.tool, record.curve)
+                self._teach(Key.of(record.source, project), record.tool, record.curve)
         return records
+
+
+def _device_link_above(run: Invocation, pid: int) -> str:
+    """The output of the `nvcc -dlink` that this phase is part of, or ""."""
+    if run.tool == "nvlink" or any(name.endswith("/link.stub") for name in run.inputs):
+        for above in itertools.islice(processes.ancestors(pid), _STEPS_TO_NVCC):
+            words = os.fsdecode(processes.read(f"/proc/{above}/cmdline", whole=True)).split("\0")
+            if output := device_link_output(words, run.cwd):
+                return output
+    return ""
 
 
 def variant_of(run: Invocation, exe: str, is_step: bool = False) -> Variant:

@@ -64,7 +64,7 @@ class Supervisor:
         scheduler = Scheduler(seed=int.from_bytes(os.urandom(4), "big"))
         self._tree = tree = Tree(scheduler, log)
         tree.helpers.update([launch.janitor.pid, *launch.strangers])
-        lookup = HistoryLookup(launch.history, scheduler.forecaster.learn_from_history)
+        lookup = HistoryLookup(launch.history, scheduler.forecaster.learn_from_history, log.explain)
         temporaries = Temporaries(tree.is_live)
         self._ungated = Ungated(
             *(scheduler, tree, log, lookup, settings.programs, bool(launch.gate)),

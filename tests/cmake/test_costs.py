@@ -13,9 +13,9 @@ MACHINE = ("-DJOBSERVER_CPUS=8", "-DJOBSERVER_MEMORY=8G")
 HEADER = '{"jobserver_history": 1}\n'
 
 
-def exported(peaks):
+def exported(peaks, tool="cc", finished=True):
     curves = {source: Curve([0, 1, 2], [0, (mib << 20) - 1, 9]) for source, mib in peaks.items()}
-    return "".join(export_lines(Record(s, "cc", Variant(), c) for s, c in curves.items()))
+    return "".join(export_lines(Record(s, tool, Variant(), c, finished) for s, c in curves.items()))
 
 
 def library(project, sources, more=""):
@@ -71,3 +71,20 @@ def test_bad_costs_get_one_warning_and_change_nothing(project):
         os.mkfifo(path) if text is None else path.write_text(text)
         assert project.configure().count("CMake Warning") == 1, text
         assert project.pools() == before
+
+
+def test_links_are_sized_from_the_costs_and_a_lower_bound_is_not_the_whole(project):
+    targets = "add_library(one SHARED a.cpp)\nadd_executable(two a.cpp)\n"
+    targets += "set_target_properties(two PROPERTIES OUTPUT_NAME app)\n"
+    project.describe(targets, "a.cpp")
+    links = exported({"b/libone.so.1": 22, ".../app": 22}, "ld")
+    machine = ("-DJOBSERVER_CPUS=2", "-DJOBSERVER_MEMORY=1500M")
+    for costs, depth in [
+        (exported({"a.cpp": 100}), 2),
+        (exported({"a.cpp": 100}, finished=False), 1),
+        (exported({"a.cpp": 100}, "cudafe++"), 1),
+    ]:
+        project.write({SHIPPED_COSTS: links + costs})
+        output = project.configure(*machine)
+        assert project.pools()[0] == {"jobserver_compile": depth, "jobserver_link": 2}
+        assert "2 of the links" in output and ("cut short" in output) == (depth == 1)

@@ -1,5 +1,8 @@
 """A file is known again after a move, and is told from another of its name."""
 
+import subprocess
+import sys
+
 import pytest
 
 from jobserver.costs.curve import Curve
@@ -44,6 +47,15 @@ def test_nvccs_temporaries_give_their_sources_stem():
         TOOLS["ptxas"], ["-arch=sm_90", "/tmp/tmpxft_0000ab_00000000-6_fwd.ptx"], "/"
     )
     assert (run.source, run.stem, run.architecture) == ("", "fwd", "sm_90")
+
+
+def test_a_device_link_is_known_by_its_output(tmp_path):
+    lookup = HistoryLookup(History(str(tmp_path / "history")), lambda *_: None)
+    run = describe_phase(TOOLS["nvlink"], ["a.o", "-o", "/tmp/tmpxft_0a_00-3_link.cubin"], "/out")
+    script = "from subprocess import *; p = Popen('cat'); print(p.pid, flush=True); p.wait()"
+    nvcc = [sys.executable, "-c", script, "-dlink", "a.o", "-o", "one.dir/link.o"]
+    with subprocess.Popen(nvcc, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+        assert lookup.source_of(run, "", int(driver.stdout.readline())) == "/out/one.dir/link.o"
 
 
 def test_a_command_names_its_source_and_threads():

@@ -9,11 +9,14 @@ import sys
 import pytest
 
 from jobserver.cli import main
+from jobserver.costs.alike import family_names
 from jobserver.costs.curve import Curve
 from jobserver.costs.exchange import export_lines
 from jobserver.costs.history import History
 from jobserver.costs.keys import SHIPPED_COSTS, locate
-from jobserver.costs.records import STEP, Record, Variant
+from jobserver.costs.records import MOST_NEIGHBOURS, STEP, Record, Variant
+from jobserver.scheduler import Phase
+from jobserver.wrapper.history_lookup import HistoryLookup
 
 HEADER = '{"jobserver_history": 1}\n'
 
@@ -64,6 +67,10 @@ def peaks(opened, path):
         ("brotli-1.2.1", {"setup.py": ""}, "brotli"),
         ("brotli_" + "0a" * 16, {"setup.py": ""}, "brotli"),
         ("pip-req-build-k3j2", {"setup.py": ""}, ""),
+        ("x", {"CMakeLists.txt": "project(top C)", "src/CMakeLists.txt": "project(in C)"}, "top"),
+        ("xz-5.6.2", {"configure": ""}, "xz"),
+        ("lua-5.4.7", {"Makefile": "", "README": "", "src/Makefile": ""}, "lua"),
+        ("build", {"Makefile": ""}, ""),
     ],
 )
 def test_a_projects_name(tmp_path, folder, files, name):
@@ -224,3 +231,84 @@ def test_pools_use_shipped_costs(opened, tmp_path, capsys):
     assert main(["pools", str(tmp_path / "out"), "--json"]) == 0
     (group,) = json.loads(capsys.readouterr().out)["pools"][0]["groups"]
     assert (group["basis"], group["largest_bytes"]) == ("the project's costs", 99)
+
+
+def test_two_projects_in_one_run_keep_their_own_curves(opened, tmp_path):
+    paths = [f"{named(tmp_path, name)}/src/a.cpp" for name in ("one", "two")]
+    with opened() as history:
+        one, two = map(history.key_of, paths)
+        history.add(record(one, 1))
+        history.add(record(two, 2))
+        lookup = HistoryLookup(history, lambda *_: None)
+        lookup.catch_up()
+        assert [lookup.curves_of_job(key)["cc1plus"].peak for key in (one, two)] == [1, 2]
+        assert set(family_names(one)) & set(family_names(two)) == {".cpp"}
+
+
+def test_a_large_project_does_not_hide_a_small_one(opened, tmp_path):
+    small, large = named(tmp_path, "small"), named(tmp_path, "large")
+    remember(opened, small / "src/a.cpp", 1)
+    with opened() as history:
+        for number in range(MOST_NEIGHBOURS + 1):
+            history.add(record(history.key_of(f"{large}/src/{number}.cpp"), 9))
+            history.add(record(history.key_of(f"{large}/{number}/a.cpp"), 9))
+    assert peaks(opened, small / "moved/a.cpp") == {"cc1plus": 1}
+    with opened() as history:
+        assert len(history.neighbours(history.key_of(f"{small}/src/b.cpp"))) == 1
+        assert [cost.peak_bytes for cost in history.costliest(2, str(small))] == [1]
+
+
+def test_an_export_has_all_of_this_project_and_nothing_else(opened, tmp_path, capsys, monkeypatch):
+    root = tree(named(tmp_path, "p"), {"sub/.git": "", "clone/.git/HEAD": ""})
+    installed = tree(tmp_path / "env/site-packages/lib", {"setup.py": ""})
+    for foreign in (named(tmp_path, "private") / "a.c", "/home/me/loose.c", root / "clone/c.c"):
+        remember(opened, foreign, 1)
+    with opened() as history:
+        lookup = HistoryLookup(history, lambda *_: None)
+        paths = [f"{installed}/i.c", f"{root}/a.c", "/home/me/out/gen/g.c", "/home/me/out/app"]
+        paths += [f"{root}/sub/s.c", f"{root}/conftest.c", "/tmp/tmpa1b2c3d4/flagcheck.c"]
+        paths.append(f"{root}/CMakeFiles/CMakeScratch/TryCompile-a1/src.c")
+        for path in paths:
+            source = history.key_of(path, str(root))
+            lookup.keep(Phase("cc1", source, Variant()), Curve.flat(7, 1), finished=True)
+    monkeypatch.chdir(root / "src")
+    assert main(["history", "export", str(root / SHIPPED_COSTS)]) == 0
+    lines = (root / SHIPPED_COSTS).read_text().splitlines()[1:]
+    sources = {json.loads(line)["source"] for line in lines}
+    assert sources == {"site-packages/lib/i.c", "a.c", ".../gen/g.c", ".../app", "s.c"}
+    assert "5 files of p, sub" in capsys.readouterr().err
+
+    monkeypatch.chdir(tmp_path)
+    assert main(["history", "export", str(root / SHIPPED_COSTS)]) == 2
+    assert "--project NAME or --all" in capsys.readouterr().err
+    assert main(["history", "clear"]) == 0
+    locate.cache_clear()
+    with opened() as history:
+        for path in ("/other/site-packages/lib/i.c", "/other/build/gen/g.c"):
+            assert history.cost_of(history.key_of(path, str(root))).shipped
+
+
+@pytest.mark.parametrize(
+    ("tool", "finished", "mib", "planned"),
+    [("cc1plus", False, 100, 1024), ("cc1plus", False, 900, 1800), ("cudafe++", True, 100, 1024)],
+)
+def test_a_compile_that_was_cut_short_is_a_lower_bound(
+    opened, tmp_path, capsys, tool, finished, mib, planned
+):
+    root = tree(named(tmp_path, "p"), {"build.ninja": "rule c\n  command = c\nbuild o.o: c a.cc\n"})
+    with opened() as history:
+        whole = record(history.key_of(f"{root}/a.cc"), mib << 20, tool)
+        history.add(whole._replace(finished=finished))
+    assert main(["pools", str(root), "--json"]) == 0
+    (group,) = json.loads(capsys.readouterr().out)["pools"][0]["groups"]
+    assert group["largest_bytes"] == planned << 20 and "cut short" in group["basis"]
+    assert main(["history"]) == main(["history", "export", f"{root}/x", "--project", "p"]) == 0
+    said = capsys.readouterr()
+    assert f">{mib} MiB" in said.out and "lower bound" in said.err
+
+
+@pytest.mark.parametrize("name", ["", "Makefile"])
+def test_pools_say_that_they_read_no_makefile(tmp_path, capsys, name):
+    tree(tmp_path, {"Makefile": "all:\n\tcc a.c\n"})
+    assert main(["pools", str(tmp_path / name)]) == 2
+    assert "reads only ninja files" in capsys.readouterr().err

@@ -21,7 +21,7 @@ RECORDS = [json.loads(line) | {"project": ""} for line in EXPORT.read_text().spl
 
 
 def exported(path, capsys):
-    assert main(["history", "export", "--history", str(path)]) == 0
+    assert main(["history", "export", "--all", "--history", str(path)]) == 0
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()[1:]]
 
 

@@ -16,6 +16,8 @@ from jobserver.costs.history import History
 from jobserver.costs.records import Record, Variant
 from jobserver.costs.store import Store
 
+ENTRY = dict.fromkeys(("source", "tool", *Variant._fields), "") | {"width": 1, "finished": True}
+
 
 def record(source, peak=100, finished=True):
     return Record(source, "cc1plus", Variant(), Curve((0.0, 2.0), (0, peak)), finished)
@@ -107,7 +109,7 @@ def test_a_full_disk_costs_one_warning_and_no_record(tmp_path, capsys):
 def test_export_import_and_clear(tmp_path, monkeypatch, capsys):
     remember(tmp_path / "a", record("small.cpp"), record("we\x1b[2Jird é.cpp", 900))
     export = str(tmp_path / "export.jsonl")
-    assert main(["history", "export", export, "--history", str(tmp_path / "a")]) == 0
+    assert main(["history", "export", "--all", export, "--history", str(tmp_path / "a")]) == 0
     monkeypatch.setenv("JOBSERVER_HISTORY", str(tmp_path / "b"))
     assert main(["history", "import", export]) == main(["history", "--json"]) == 0
     assert [cost["peak_bytes"] for cost in json.loads(capsys.readouterr().out)] == [900, 100]
@@ -118,17 +120,21 @@ def test_export_import_and_clear(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("last_line", "cause"),
     [
-        ('{"source": "a"', "export.jsonl:3"),
+        ('{"source": "a"', "export.jsonl:3: this line is not JSON."),
+        ("[1]", "this line is no record"),
+        ("[" * 100_000, "this line is no record"),
+        (json.dumps(ENTRY | {"curve": [[1]]}), "curve must list"),
+        (json.dumps(ENTRY | {"finished": "false"}), "finished must be"),
         ('{"source": "a"}', "'tool' is missing"),
         ('{"jobserver_history": 2}', "newer release"),
         ("x" * 200_000, "the limit is"),
     ],
-    ids=["cut", "incomplete", "newer", "huge"],
+    ids=["cut", "list", "nested", "curve", "flag", "incomplete", "newer", "huge"],
 )
 def test_a_bad_import_changes_nothing(tmp_path, capsys, last_line, cause):
     remember(tmp_path / "a", record("a.cpp"))
     export = tmp_path / "export.jsonl"
-    main(["history", "export", str(export), "--history", str(tmp_path / "a")])
+    main(["history", "export", "--all", str(export), "--history", str(tmp_path / "a")])
     export.write_text(export.read_text() + last_line)
     assert main(["history", "import", str(export), "--history", str(tmp_path / "b")]) == 2
     assert cause in capsys.readouterr().err and not (tmp_path / "b").exists()

@@ -51,7 +51,7 @@ def local_compiles(project):
 
 
 def history(project):
-    records = map(json.loads, project.wrap("history", "export").splitlines())
+    records = map(json.loads, project.wrap("history", "export", "--all").splitlines())
     return {(record["source"], record["tool"]) for record in records if "tool" in record}
 
 

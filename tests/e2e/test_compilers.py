@@ -54,7 +54,9 @@ def test_a_compiler_that_runs_out_of_memory_starts_again_and_is_learned(
     output = project.wrap("--cpus", 1, "ninja", env=variables)
     assert "1 restart" in output and "rror" not in output
     assert (project.root / "a.o").stat().st_size
-    records = [json.loads(line) for line in project.wrap("history", "export").splitlines()[1:]]
+    records = [
+        json.loads(line) for line in project.wrap("history", "export", "--all").splitlines()[1:]
+    ]
     learned = [record for record in records if record["source"].endswith(source)]
     assert max(size for record in learned for _, size in record["curve"]) > 15 << 20
     assert {record["architecture"] for record in learned} >= architectures

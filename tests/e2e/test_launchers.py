@@ -40,12 +40,12 @@ def test_ccache_hits_either_way_and_teaches_nothing(project):
     project.env |= {"CCACHE_DIR": str(project.root / "cache")}
     write_build(project, f"{need('ccache')} gcc", 3)
     project.wrap("--cpus", 1, "ninja")
-    learned = project.wrap("history", "export")
+    learned = project.wrap("history", "export", "--all")
     assert len(compiled(project)) == 3
     for build in (project.run, project.wrap):
         project.forget()
         build("ninja")
-    assert compiled(project) == [] and project.wrap("history", "export") == learned
+    assert compiled(project) == [] and project.wrap("history", "export", "--all") == learned
     assert "direct_cache_hit\t6\n" in project.run("ccache", "--print-stats")
 
 

@@ -20,7 +20,9 @@ def test_a_first_build_starts_with_the_file_that_the_project_says_is_long(projec
     project.ninja_file(sources)
     project.write("pyproject.toml", '[project]\nname = "demo"\n')
     ship(project, {s: Curve.flat(1 << 20, 90 if s == sources[3] else 1) for s in sources})
-    project.wrap("--cpus", 1, "ninja")
+    assert (
+        project.wrap("-v", "--cpus", 1, "ninja").count(f"using the project's {SHIPPED_COSTS}") == 1
+    )
     assert project.starts()[0] == sources[3]
     assert "used for 6 files" in project.wrap("report")
     costs = json.loads(project.wrap("history", "--json"))

@@ -98,8 +98,8 @@ class PhaseSession(Session):
         """Failing its own, its job's, or for lto1 the output of the link above it."""
         lookup, above = self.services.lookup, self.services.tree.above(self.slot_name)
         sources = (m.source for m in above if isinstance(m, JobSession | PhaseSession) and m.source)
-        source: str = lookup.source_of(self._run, self.slot_name) or next(sources, "")
-        return source or lookup.history.key_of(self._run.stem)
+        source: str = lookup.source_of(self._run, self.slot_name, self.pid)
+        return source or next(sources, "") or lookup.history.key_of(self._run.stem)
 
     def orders(self) -> Orders:
         hello, services = self._hello, self.services
@@ -264,7 +264,7 @@ class PhaseSession(Session):
         return Fault.GUARD if services.guards.claim(self.phase, services.log.now) else None
 
     def _remember(self, curve: Curve | None, finished: bool) -> None:
-        self.services.lookup.keep(self.phase, curve, finished)
+        self.services.lookup.keep(self.phase, None if self._is_probe else curve, finished)
         if finished and self.source and self.phase.teaches:
             self.services.lookup.history.note_success(self.source)
 
