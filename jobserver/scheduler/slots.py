@@ -57,7 +57,7 @@ class Slots:
         self.cap = 1
         self.has_given_extra_token = False
         self._phases: Sequence[Phase] = ()
-        self._for_jobs = self._for_phases = self._most_lent = 0
+        self._for_jobs = self._for_phases = self._most_lent = self._most_extra = 0
         self._cap_in_stall = 0
 
     def open(
@@ -67,6 +67,10 @@ class Slots:
         self.supply, self._phases = supply, phases
         self.stopping = {node: until for node, until in self.stopping.items() if until > now}
         self.cap = int(min(cap, supply.most_jobs, max(1.0, budget / STARTING_BYTES)))
+        # A step cannot be restarted, and grows for a while before we find it.
+        self._most_extra = max(1, int(min(cap, budget * tuning.NOTABLE / STARTING_BYTES)))
+        if supply.step_under_way:
+            self.cap = int(min(self.cap, supply.typed_width + self._most_extra))
         self._most_lent = most_lent(supply.cpus, min(supply.most_jobs, budget / WAITING_BYTES))
         self._for_jobs = int(min(self.cap - supply.tokens_out, supply.most_slots))
         spare = self._counted_twice(phases)
@@ -106,7 +110,10 @@ class Slots:
             lent = min(
                 lent + supply.remote_compiles, max(0, supply.most_remote_compiles - supply.cpus)
             )
-        return max(0, max(self.cap, self._cap_in_stall) - max(load, 1 - lent) - supply.tokens_out)
+        free = max(self.cap, self._cap_in_stall) - max(load, 1 - lent) - supply.tokens_out
+        # We see whether a make's job is a step only once it runs, so we widen a little at a time.
+        as_typed = max(0, supply.typed_width - load - supply.tokens_out)
+        return int(max(0, min(free, as_typed + self._most_extra)))
 
     def _counted_twice(self, phases: Sequence[Phase]) -> int:
         """Tokens that a client we don't know has taken for compilers, whose slots we count too."""

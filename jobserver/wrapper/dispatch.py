@@ -85,7 +85,8 @@ class Dispatcher:
         other_builds = self._sharing.begin() if self._sharing else ((), ())
         waiting = scheduler.waiting
         most_slots = self._pool.gather(capacity.cap, scheduler.slots.own_load, waiting)
-        step_under_way = bool(waiting or scheduler.started) and self._steps.any_under_way()
+        is_busy = bool(waiting or scheduler.started or self._pool.out)
+        step_under_way = is_busy and self._steps.any_under_way()
         self._log.blame.has_run_steps |= step_under_way
         return Supply(
             cpus=capacity.cap,
