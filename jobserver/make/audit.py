@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from jobserver.make.pool import FIRST_QUIET_FD, OwnPool
 from jobserver.system.processes import children_of, open_files, program_of, threads_of
+from jobserver.toolchains.programs import MAKES, named
 
 INTERVAL = 0.5
 _CONFIRMATIONS = 3  # audits in a row, since a make is often between a token and its child
@@ -54,7 +55,8 @@ class Audit:
         descriptors = [fd for fd, target in open_files(pid) if target == path]
         if not descriptors:
             return False
-        if min(descriptors) < FIRST_QUIET_FD:
+        # A make with no gate has a load limit, and keeps the token of each job that waits for it.
+        if min(descriptors) < FIRST_QUIET_FD or named(MAKES, program_of(pid)):
             return True
         # Many processes only inherit the fifo. A client has work in parallel to show
         # for its tokens; only a script may sit on one.

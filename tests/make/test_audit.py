@@ -98,3 +98,10 @@ def test_a_script_keeps_its_token_until_it_ends(pool, start):
     process.kill()
     wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE, "it has ended")
     assert out_after(PLENTY, pool, suspects=[script]) == 0
+
+
+def test_a_make_with_no_gate_keeps_the_tokens_of_jobs_that_wait(pool, start, tmp_path):
+    (tmp_path / "Makefile").write_text("all:; @echo; cat")
+    make = start("bash", "-c", f"exec make -sC {tmp_path} {FIRST_QUIET_FD}<>{pool.path}")
+    take(pool, 2)
+    assert out_after(PLENTY, pool, suspects=[make]) == 2

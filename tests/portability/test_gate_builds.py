@@ -123,7 +123,7 @@ def test_a_signal_passes_through_the_stub(project, gate):
 def test_make_gets_the_pool_back(project, gate):
     [source] = project.sources(1, "until go")
     make = shutil.copy(f"{gate.folder}/work", project.root / "make")
-    command = through_python(*gate.launcher.split(), make, source)
+    command = through_python(*gate.launcher.split(), make, "-j2", source)
     build = project.start(*JOBSERVER, *gate.wrapping(*command))
     [pid] = wait_until(project.running, "it runs")
     assert os.path.exists(f"/proc/{pid}/fd/100") and os.path.exists(f"/proc/{pid}/fd/101")
