@@ -26,6 +26,8 @@ CASES = [
     ("DEADLINE", "1h", "--deadline=1m", lambda found: found.deadline, 3600, 60),
     ("TIME_LIMIT", "1h", "--time-limit=1m", lambda found: found.time_limit, 3600, 60),
     ("REPORT", "a", "--report=b", lambda found: found.report, "a", "b"),
+    ("CACHE", "/a", "--cache=/b", lambda found: found.cache, "/a", "/b"),
+    ("SHARD", "1/2\r", "--shard=3/8", lambda found: found.shard, (1, 2), (3, 8)),
     ("QUIET", "yes", "-v", lambda found: found.verbosity, -1, 1),
     ("QUIET", "1", "--no-quiet", lambda found: found.verbosity, -1, 0),
     ("VERBOSE", "1", "-q", lambda found: found.verbosity, 1, -1),
@@ -35,9 +37,10 @@ CASES = [
 
 @pytest.mark.parametrize(("variable", "text", "option", "read", "alone", "overruled"), CASES)
 def test_an_option_beats_its_variable(variable, text, option, read, alone, overruled):
-    assert read(settings(**{variable: text})) == alone
-    assert read(settings(option, **{variable: text})) == overruled
-    assert read(settings(option, **{variable: "not usable"})) == overruled
+    needed = ["--cache=c"] * (variable == "SHARD")
+    assert read(settings(*needed, **{variable: text})) == alone
+    assert read(settings(*needed, option, **{variable: text})) == overruled
+    assert read(settings(*needed, option, **{variable: "not usable"})) == overruled
 
 
 def test_every_option_has_a_variable():

@@ -25,4 +25,5 @@ class Library:
 
     def exports(self):
         symbols = self._elf.get_section_by_name(".dynsym").iter_symbols()
-        return {each.name for each in symbols if each.name and each["st_shndx"] != "SHN_UNDEF"}
+        no_code = ("SHN_UNDEF", "SHN_ABS")  # the second is a version's name
+        return {each.name for each in symbols if each.name and each["st_shndx"] not in no_code}

@@ -29,14 +29,15 @@ class Installed:
         environment = users_environment(self.folder, **variables)
         run(*pip(self.python, "install", "--no-compile", requirement), env=environment)
 
-    def jobserver(self, *arguments):
+    def jobserver(self, *arguments, **variables):
         command = self.python.with_name("jobserver")
-        return run(command, *arguments, cwd=self.folder, env=users_environment(self.folder))
+        environment = users_environment(self.folder, **variables)
+        return run(command, *arguments, cwd=self.folder, env=environment)
 
-    def make(self, *arguments):
+    def make(self, *arguments, **variables):
         """Returns the most jobs that ran at once under a cap of 2, and our messages."""
         (self.folder / "Makefile").write_text(MAKEFILE)
-        done = self.jobserver("--cpus", "2", need("make"), *arguments)
+        done = self.jobserver("--cpus", "2", need("make"), *arguments, **variables)
         return max(map(int, done.stdout.split())), done.stderr
 
     def assert_gated(self):
@@ -90,6 +91,6 @@ def test_a_git_url(installed, tmp_path):
 def test_with_no_compiler_it_installs_and_serves_tokens(installed, release):
     installed.install(*release.glob("*.tar.gz"), CC="/nonexistent/cc")
     assert "Tag: py3-none-any" in installed.metadata("WHEEL")
-    most_jobs, messages = installed.make()
+    most_jobs, messages = installed.make(MAKEFLAGS="-j8")
     assert most_jobs == 2
     assert "without the gate (it was not compiled" in messages
