@@ -55,9 +55,9 @@ def test_a_step_that_fails_while_the_build_is_wide_gets_it(project, tool):
 
 def test_no_hint_after_a_compile_that_did_not_fit(project):
     compiles = [f"{project.command('g++')} {s} -o {s}.o" for s in project.sources(3, "meet 3")]
-    project.write("f2.cpp", "meet 3 to 200 1")
+    project.write("f2.cpp", "meet 3 to 400 1")
     project.steps(compiles)
-    output = project.wrap("--cpus=4", "--memory=60M", "make", "-j2", "-fsteps.make", status=2)
+    output = project.wrap("--cpus=4", "--memory=200M", "make", "-j2", "-fsteps.make", status=2)
     assert "does not fit" in output and HINT not in output
 
 

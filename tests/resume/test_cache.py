@@ -129,3 +129,10 @@ def test_a_build_goes_on_after_its_time_limit(project):
     command = [*JOBSERVER, "--cache", "cache", "--time-limit", "4s", "sh", "-c"]
     first = project.run(*command, "gcc -c a.c; sleep 60", status=124)
     assert counts(first) == (0, 1) and counts(project.run(*command, "gcc -c a.c")) == (1, 0)
+
+
+def test_the_ccache_that_torch_finds_by_itself_gives_way(project):
+    project.write("a.cpp", "int a;")
+    rule = "rule compile\n  command = $cxx -c $in -o $out\nbuild a.o: compile a.cpp\n"
+    project.write("build.ninja", f"ninja_required_version = 1.3\ncxx = ccache c++\n{rule}")
+    assert counts(cached(project, "ninja")) == (0, 1)

@@ -24,6 +24,7 @@ from jobserver.wrapper.resume.paths import StablePaths
 _OLDEST_CCACHE = (4, 7)
 _MOST_SIZE = "20G"
 _INSTALL = "Install ccache 4.7 or newer, from your distribution or conda-forge."
+_TORCHS_MANIFEST = b"ninja_required_version = 1.3\ncxx = "
 _SHARDED = "sharded"  # a file that tells the last job so
 _CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup tools pass such a folder by
 # A compile below one of these is a part of another, or runs elsewhere.
@@ -66,11 +67,13 @@ class Cache:
     def orders_for_builds_own(self, pid: int, hello: Hello) -> list[str | int]:
         """Have a ccache or sccache that nobody has set up become its compiler, if it is in our way.
 
-        Builds run any that they find. Meson always does, and shards need their objects in ours.
+        Meson and torch run any that they find, with settings that let nvcc's hits go stale and miss
+        in pip's next folder. And shards need their objects in our folder.
         """
         name = os.path.basename(hello.argv[0])
         is_launcher = name in OTHER_CACHES and compiler_named(DRIVERS, *hello.argv[1:2])
-        is_in_our_way = self._is_sharded or os.path.isdir(f"{hello.cwd}/meson-private")
+        is_torchs = processes.read(f"{hello.cwd}/build.ninja").startswith(_TORCHS_MANIFEST)
+        is_in_our_way = self._is_sharded or is_torchs or os.path.isdir(f"{hello.cwd}/meson-private")
         variables = processes.environment_of(pid)
         is_set_up = any(variable.startswith(f"{name.upper()}_") for variable in variables)
         return ["exec", *hello.argv[1:]] if is_launcher and is_in_our_way and not is_set_up else []
