@@ -250,7 +250,9 @@ class Scheduler:
             )
             is_in_turn = self.turns.step_under_way and bool(job.spawner)
             has_slot = self.slots.has_room_for_job(job, paused, own_slot_only=is_in_turn)
-            return has_slot and ahead <= self.slots.supply.cpus / 4 and self.turns.allows(job)
+            return (
+                has_slot and ahead <= max(2, self.slots.supply.cpus / 4) and self.turns.allows(job)
+            )
 
         for node in () if self.slots.is_full else self.queue.in_order(may_start):
             if isinstance(node, Phase) and not (
