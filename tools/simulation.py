@@ -118,7 +118,7 @@ class Simulation:
         most_jobs = self._tokens_out + self._tokens + 1
         while self._has_ready_work() and len(self._jobs) < most_jobs:
             work, node = self._unseen.popleft(), Node()
-            node.has_token, node.state = True, State.RUNNING
+            node.make, node.state = self.scheduler.slots.root, State.RUNNING
             self._jobs[node] = _JobRun(work, node, deque(work.stages))
             self.scheduler.add(node, None, self._now)
             self._later(self._advance, self._jobs[node])

@@ -31,7 +31,7 @@ class Relief(NamedTuple):
 def relieve(plan: Plan, room: Room, now: float) -> Relief:
     """Wait for another phase, else use the margin, else restart whatever has least to lose."""
     claims = [c for c in plan.claims.values() if not (c.phase.is_ending or c.phase.reserved)]
-    eldest = max(claims, key=lambda c: (not c.phase.children, c.phase.age), default=None)
+    eldest = max(claims, key=lambda c: (not c.phase.children, c.phase.head.age), default=None)
     leader = plan.leader or eldest
     if not leader or leader.step <= plan.free - _kept_for_steady(leader, claims, room):
         return Relief(victims=_to_thin_out(plan, now))
@@ -42,7 +42,7 @@ def relieve(plan: Plan, room: Room, now: float) -> Relief:
     loss = sum(victim.age for victim in victims)
     wait = _seconds_until_room(leader, plan, dying)
     is_short = wait * (len(plan.stopped) + 1) < loss * tuning.WASTE_WEIGHT
-    is_worth_waiting = wait < math.inf and (is_short or not 0 < loss <= phase.age)
+    is_worth_waiting = wait < math.inf and (is_short or not 0 < loss <= phase.head.age)
     if phase.may_pause and leader.step and (is_worth_waiting or (dying and shortfall <= 0)):
         return Relief([phase])
     if shortfall <= 0:
@@ -53,6 +53,8 @@ def relieve(plan: Plan, room: Room, now: float) -> Relief:
     if fits_margin and (not victims or idle < loss * tuning.WASTE_WEIGHT):
         return Relief(others)
     growing = [claim.phase for claim in claims if claim.step and claim is not leader]
+    if phase.head is not phase and loss > phase.head.age and (itself := making_way(phase)):
+        return Relief(growing, [itself])  # or two links would restart each other in turn
     if victims:
         return Relief([phase, *growing], victims)
     strangers = (other for other in others if other.head is not phase.head)

@@ -81,7 +81,9 @@ class Node:
         self.children: set[Node] = set()
         self.begun_children = 0  # those that have passed the gate
         self.width = 0  # the most children that it had at once
-        self.has_token = False  # a make's job: its slot is one of the tokens that are out
+        # A make's jobs are not its children, since their slots are the tokens that are out.
+        self.make: Node | None = None
+        self.token_jobs: set[Node] = set()
         self.serial = 0  # in order of arrival
         self.waiting_since = 0.0
         self.families: list[Family[Phase]] = []  # its groups of like files, closest first
@@ -94,12 +96,16 @@ class Node:
         return self.state not in AT_GATE
 
     @property
+    def has_token(self) -> bool:
+        return self.make is not None
+
+    @property
     def reuses_parent_slot(self) -> bool:
         """Whether it would run in its parent's slot, which nothing else is using."""
         return self.parent is not None and not self.parent.begun_children
 
     def phases_below(self) -> Iterator["Phase"]:
-        for child in self.children:
+        for child in (*self.children, *self.token_jobs):
             if isinstance(child, Phase):
                 yield child
             yield from child.phases_below()
@@ -198,7 +204,7 @@ class Phase(Node):
         while node:
             if isinstance(node, Phase) and node.kind is Kind.COMPILE:
                 head = node
-            node = node.parent
+            node = node.parent or node.make
         return head
 
     @property

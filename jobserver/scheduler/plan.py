@@ -54,7 +54,7 @@ class Plan:
         self.free = room.budget - sum(phase.size for phase in started)
         self.claims = {phase: Claim(phase, self._future(phase), self.free) for phase in started}
         growing = [c for c in self.claims.values() if c.is_growing and c.phase not in held_back]
-        growing.sort(key=lambda claim: -claim.phase.age)
+        growing.sort(key=lambda claim: (-claim.phase.head.age, -claim.phase.age))
         self.leader, followers = next(iter(growing), None), growing[1:]
         paused = [claim for claim in followers if claim.phase.state is State.PAUSED]
         self.stopped = held_back | {claim.phase for claim in paused}

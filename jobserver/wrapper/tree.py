@@ -107,7 +107,8 @@ class Tree:
         self.handlers.pop(node, None)
         self.watched.pop(node, None)
         self._scheduler.remove(node, self._log.now)
-        if parent in self._token_job_names and not parent.children:
+        if parent in self._token_job_names and parent.make and not parent.children:
+            parent.make.token_jobs.remove(parent)
             del self._token_jobs[self._token_job_names.pop(parent)]
 
     def forget(self, member: Member) -> None:
@@ -127,7 +128,8 @@ class Tree:
         name = name if "." in name else f"{name}.{pid}"
         if name not in self._token_jobs:
             node = self._token_jobs[name] = Node()
-            node.has_token, node.state = True, State.RUNNING
+            node.make, node.state = member.node, State.RUNNING
+            member.node.token_jobs.add(node)
             self._token_job_names[node] = name
         return self._token_jobs[name]
 

@@ -78,7 +78,7 @@ def test_a_make_is_lent_tokens_only_if_lighter_work_would_fit(known_mib, lends):
     timeline.supply = timeline.supply._replace(tokens_out=1, has_token_client=True)
     for name in ("a.cu", "b.cu"):
         job = Node()
-        job.has_token, job.state = True, State.RUNNING
+        job.make, job.state = timeline.scheduler.slots.root, State.RUNNING
         timeline.scheduler.add(job, None, timeline.now)
         timeline.phase(name, PLATEAU, PLATEAU, parent=job)
         timeline.run(1)
