@@ -9,7 +9,7 @@ _OUT_OF_MEMORY = (
     r"|LLVM ERROR: out of memory"
     r"|.*[Cc]atastrophic error: out of memory$"  # cudafe++ and cicc
     r"|\S+ fatal +: Memory allocation failure"  # ptxas
-    r"|memory allocation of \d+ bytes failed"  # rustc
+    r"|(?:memory allocation of )+\d"  # rustc, whose threads may write at once
     r"|(?:terminate called|libc\+\+abi).*std::bad_alloc"
     r"|.*: (?:Cannot allocate memory|[Mm]emory exhausted)$"  # linkers
 )
