@@ -50,11 +50,8 @@ class Activity:
         return self.ran + (now - self.since if self.state == RUNNING else 0.0)
 
     @property
-    def started(self) -> float | None:
-        for state, start, _ in self.spans:
-            if state != WAITING:
-                return start
-        return None
+    def has_run(self) -> bool:
+        return any(state != WAITING for state, _, _ in self.spans)
 
 
 class RecordedJob(Activity):

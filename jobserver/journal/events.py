@@ -1,28 +1,17 @@
-"""The events of a journal. Each field's type carries the check that a reader makes of it.
+"""The events of a journal. A reader checks each field against its type.
 
 A field with a default is optional: an earlier release did not write it, or not every event has it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, cast
 
 _LARGEST = 2.0**62
 _LONGEST_RUN = 1e9  # seconds
 _LATEST_DATE = 1e11  # seconds since 1970
 
 Check = Callable[[Any], bool]
-
-
-def _is_text(value: object) -> bool:
-    return type(value) is str
-
-
-def _is_flag(value: object) -> bool:
-    return type(value) is bool
-
-
-def _is_integer(value: object) -> bool:
-    return type(value) is int
 
 
 def _is_number_below(bound: float) -> Check:
@@ -42,140 +31,140 @@ def _is_curve(value: Any) -> bool:
     return type(value) is list
 
 
-def _or_null(check: Check) -> Check:
-    return lambda value: value is None or check(value)
+def _check_of(hint: Any) -> Check:
+    if isinstance(hint, UnionType):  # with None
+        check = _check_of(hint.__args__[0])
+        return lambda value: value is None or check(value)
+    if own := getattr(hint, "__metadata__", None):
+        return cast(Check, own[0])
+    return is_amount if hint is float else lambda value: type(value) is hint
 
 
-Text = Annotated[str, _is_text]
-Texts = Annotated[Sequence[str], lambda value: type(value) is list and all(map(_is_text, value))]
-Flag = Annotated[bool, _is_flag]
-MaybeFlag = Annotated[bool | None, _or_null(_is_flag)]
-Integer = Annotated[int, _is_integer]
-MaybeInteger = Annotated[int | None, _or_null(_is_integer)]
+Texts = Annotated[Sequence[str], lambda value: type(value) is list and {*map(type, value)} <= {str}]
 Cpus = Annotated[int, lambda value: type(value) is int and 1 <= value < 1 << 20]
-Amount = Annotated[float, is_amount]
-MaybeAmount = Annotated[float | None, _or_null(is_amount)]
 Date = Annotated[float, _is_number_below(_LATEST_DATE)]
 Sizes = Annotated[Mapping[str, float], lambda value: all(map(is_amount, value.values()))]
 Points = Annotated[Sequence[Sequence[float]], _is_curve]  # [seconds, bytes] pairs
 
 
 class RunBegan(NamedTuple):
-    command: Text
+    command: str
     started: Date
     cpus: Cpus  # the cap
-    memory_bytes: Amount
-    deadline: MaybeAmount
-    project: Text = ""
-    available_cpus: MaybeAmount = None  # what the machine really gives, whatever the cap
+    memory_bytes: float
+    deadline: float | None
+    project: str = ""
+    available_cpus: float | None = None  # what the machine really gives, whatever the cap
 
 
 class RunFinished(NamedTuple):
-    status: Integer  # negative for a signal
-    cpu_seconds: Amount
-    oom_kills: MaybeInteger
-    interrupted: Flag = False
-    time_limit: Flag = False  # --time-limit stopped the build
-    hint: Text = ""  # a line to print after a failure
-    governed_cpu_seconds: MaybeAmount = None  # of the jobs and phases that passed the gate
-    ungoverned_cpu_seconds: Amount = 0.0  # of compilers and heavy steps that did not
-    ungoverned_peak_bytes: Amount = 0.0
+    status: int  # negative for a signal
+    cpu_seconds: float
+    oom_kills: int | None
+    interrupted: bool = False
+    time_limit: bool = False  # --time-limit stopped the build
+    hint: str = ""  # a line to print after a failure
+    governed_cpu_seconds: float | None = None  # of the jobs and phases that passed the gate
+    ungoverned_cpu_seconds: float = 0.0  # of compilers and heavy steps that did not
+    ungoverned_peak_bytes: float = 0.0
 
 
 class MemoryRead(NamedTuple):
-    held: Amount  # the bytes that all phases use together
-    budget: Amount
-    limit: Amount
-    source: Text  # of the limit
+    held: float  # the bytes that all phases use together
+    budget: float
+    limit: float
+    source: str  # of the limit
     cpus: Cpus
-    short: Flag  # a CPU is idle for lack of memory
+    short: bool  # a CPU is idle for lack of memory
     phases: Sizes  # by id
-    rest: MaybeAmount = None  # the bytes of the build's other processes, such as setup.py, and ours
+    rest: float | None = (
+        None  # the bytes of the build's other processes, such as setup.py, and ours
+    )
 
 
 class NinjaStarted(NamedTuple):
-    id: Text
-    folder: Text
-    job: Text = ""  # the job that runs it, if it is a sub-build
-    manifest: Text = "build.ninja"
+    id: str
+    folder: str
+    job: str = ""  # the job that runs it, if it is a sub-build
+    manifest: str = "build.ninja"
     targets: Texts = ()
-    derived: Flag = False  # it replaces the ninja in the same folder, with a reordered manifest
+    derived: bool = False  # it replaces the ninja in the same folder, with a reordered manifest
 
 
 class ClientStarted(NamedTuple):
     """A make, a cargo or another user of the token pool."""
 
-    id: Text
-    job: Text = ""
+    id: str
+    job: str = ""
 
 
 class JobArrived(NamedTuple):
-    id: Text
-    ninja: Text
-    source: Text
-    program: Text
-    position: Amount = 0  # in the manifest as written
-    probe: MaybeFlag = None  # a configure test
+    id: str
+    ninja: str
+    source: str
+    program: str
+    position: float = 0  # in the manifest as written
+    probe: bool | None = None  # a configure test
 
 
 class PhaseArrived(NamedTuple):
-    id: Text
-    job: Text  # the id of the job or phase above it, or a make's name for its job
-    tool: Text
-    source: Text
-    architecture: Text
-    restartable: Flag
-    forecast_bytes: MaybeAmount
-    forecast_seconds: MaybeAmount
-    remembered: Flag = False  # the history knew it
-    shipped: Flag = False  # and that from the project's own costs file
-    gated: Flag = True  # otherwise a scan of the processes found it
-    probe: MaybeFlag = None
-    label: Text = ""  # to show instead of the source, such as a crate's name
-    by_daemon: Flag = False  # sccache started it
+    id: str
+    job: str  # the id of the job or phase above it, or a make's name for its job
+    tool: str
+    source: str
+    architecture: str
+    restartable: bool
+    forecast_bytes: float | None
+    forecast_seconds: float | None
+    remembered: bool = False  # the history knew it
+    shipped: bool = False  # and that from the project's own costs file
+    gated: bool = True  # otherwise a scan of the processes found it
+    probe: bool | None = None
+    label: str = ""  # to show instead of the source, such as a crate's name
+    by_daemon: bool = False  # sccache started it
 
 
 class RemoteStarted(NamedTuple):
     """A compile on another machine. It holds no local CPU or memory."""
 
-    id: Text
-    job: Text
-    source: Text
+    id: str
+    job: str
+    source: str
 
 
 class Started(NamedTuple):
     """A job or a phase was let through the gate, or a paused phase was resumed."""
 
-    id: Text
+    id: str
 
 
 class Paused(NamedTuple):
-    id: Text
+    id: str
 
 
 class Requeued(NamedTuple):
     """A phase died for lack of memory, and waits to start again."""
 
-    id: Text
+    id: str
 
 
 class GivenUp(NamedTuple):
     """A phase died for lack of memory, and will not start again."""
 
-    id: Text
-    cause: Text
-    bytes: Amount
-    holder: Text = ""  # what else held the most memory
-    holder_bytes: Amount = 0
+    id: str
+    cause: str
+    bytes: float
+    holder: str = ""  # what else held the most memory
+    holder_bytes: float = 0
 
 
 class Ended(NamedTuple):
-    id: Text
-    status: MaybeInteger  # negative for a signal, None if we could not see it
+    id: str
+    status: int | None  # negative for a signal, None if we could not see it
     curve: Points = ()
-    cpu_seconds: MaybeAmount = None
-    starved_seconds: MaybeAmount = None  # ready to run, but waiting for a CPU
-    interrupted: Flag = False
+    cpu_seconds: float | None = None
+    starved_seconds: float | None = None  # ready to run, but waiting for a CPU
+    interrupted: bool = False
 
 
 class QueueDismissed(NamedTuple):
@@ -185,26 +174,10 @@ class QueueDismissed(NamedTuple):
 class Notice(NamedTuple):
     """A warning that the wrapper printed."""
 
-    text: Text
+    text: str
 
 
-Event = (
-    RunBegan
-    | RunFinished
-    | MemoryRead
-    | NinjaStarted
-    | ClientStarted
-    | JobArrived
-    | PhaseArrived
-    | RemoteStarted
-    | Started
-    | Paused
-    | Requeued
-    | GivenUp
-    | Ended
-    | QueueDismissed
-    | Notice
-)
+Event = tuple[Any, ...]  # one of the types below
 
 _TYPES: dict[str, Callable[..., Event]] = {
     "run": RunBegan,
@@ -225,7 +198,7 @@ _TYPES: dict[str, Callable[..., Event]] = {
     "notice": Notice,
 }
 _CHECKS: dict[str, dict[str, Check]] = {
-    name: {field: hint.__metadata__[0] for field, hint in kind.__annotations__.items()}
+    name: {field: _check_of(hint) for field, hint in kind.__annotations__.items()}
     for name, kind in _TYPES.items()
 }
 

@@ -40,11 +40,6 @@ class Arrival(NamedTuple):
     idle_for: float  # seconds for which CPUs had had nothing to do
 
 
-class Ninja(NamedTuple):
-    time: float  # when it first started
-    about: events.NinjaStarted
-
-
 class Recording(Tally):
     """A tally that also keeps every job, phase and reading after it has ended."""
 
@@ -55,7 +50,8 @@ class Recording(Tally):
         self.readings: list[Reading] = []
         self.periods: list[Period] = []
         self.notices: list[tuple[float, str]] = []
-        self.ninjas: dict[str, Ninja] = {}  # by their latest id
+        # By its latest id: when each ninja first started, and how.
+        self.ninjas: dict[str, tuple[float, events.NinjaStarted]] = {}
         self.gated_peak = 0.0  # the highest memory of all gated phases together
         self.rests: list[float] = []  # `rest` at each reading; earlier releases did not record it
         self._queued: set[str] = set()
@@ -64,7 +60,12 @@ class Recording(Tally):
             self.add(now, event)
         for activity in (*self.jobs.values(), *self.phases.values()):
             activity.move(activity.state, self.now)
-        self.begun = [job for job in self.arrivals if _has_begun(job)]  # in order of arrival
+        self.begun = [  # in order of arrival
+            job
+            for job in self.arrivals
+            if (job.has_run if job.announced else any(phase.has_run for phase in job.phases))
+        ]
+        self.busy_seconds = sum((p.end - p.start) * p.busy for p in self.periods)  # over all slots
         if self.finish and self.finish.status:
             for job in self.begun:
                 job.interrupted |= _was_cut_off(job)
@@ -127,15 +128,9 @@ class Recording(Tally):
         self.readings.append(Reading(self.now, *memory, self.busy, self.constraint, by_tool))
 
     def _keep_ninja(self, event: events.NinjaStarted) -> None:
-        same = (k for k, n in reversed(self.ninjas.items()) if n.about.folder == event.folder)
+        same = (k for k, (_, n) in reversed(self.ninjas.items()) if n.folder == event.folder)
         replaced = next(same, None) if event.derived else None
-        self.ninjas[event.id] = self.ninjas.pop(replaced) if replaced else Ninja(self.now, event)
-
-
-def _has_begun(job: RecordedJob) -> bool:
-    if job.announced:
-        return job.started is not None
-    return any(phase.started is not None for phase in job.phases)
+        self.ninjas[event.id] = self.ninjas.pop(replaced) if replaced else (self.now, event)
 
 
 def _was_cut_off(job: RecordedJob) -> bool:

@@ -17,10 +17,6 @@ class Summary(NamedTuple):
     seconds: float
     finish: RunFinished | None  # None for a run that is live, or was cut off
 
-    @property
-    def succeeded(self) -> bool:
-        return self.finish is not None and self.finish.status == 0
-
 
 def summary_of(path: str) -> Summary:
     with contextlib.closing(open_journal(path)) as reader:

@@ -20,7 +20,7 @@ from jobserver.toolchains.table import LINKERS
 # What the next job waits for at one moment. ORDER means that no job is ready.
 CPUS, MEMORY, ORDER = "cpus", "memory", "order"
 
-FULL = 0.85  # of the CPUs: a few are always between two jobs
+_FULL = 0.85  # of the CPUs: a few are always between two jobs
 _MOST_HEAVIEST = 3
 _MOST_BETWEEN_PHASES = _MOST_INTERRUPTED = 1024
 _SECONDS_TO_STOP = 1.0  # a build that starts jobs later than this after a failure ignores it
@@ -47,7 +47,6 @@ class Tally:
         self.done = self.restarts = self.pauses = 0
         self.any_work = False
         self.redone_seconds = self.remote_seconds = 0.0
-        self.busy_seconds = 0.0  # summed over the slots
         self.heaviest: dict[str, float] = {}
         self.lower_bounds: set[str] = set()  # those of the heaviest that were cut short
         # For each: when it ended, its name, and how long it had run.
@@ -78,7 +77,7 @@ class Tally:
     def constraint(self) -> str:
         if self._busy < self.cpus and (self.short_of_memory or self._paused):
             return MEMORY
-        return CPUS if self._busy >= self.cpus * FULL else REMOTE if self._remote else ORDER
+        return CPUS if self._busy >= self.cpus * _FULL else REMOTE if self._remote else ORDER
 
     @property
     def running(self) -> int:
@@ -101,9 +100,7 @@ class Tally:
         return max(finish.cpu_seconds, finish.governed_cpu_seconds + finish.ungoverned_cpu_seconds)
 
     def add(self, now: float, event: events.Event) -> None:
-        if now > self.now:
-            self.busy_seconds += (now - self.now) * self.busy
-            self.now = now
+        self.now = max(self.now, now)
         # Nearly every event is one of these four, and `match` would take longer than they do.
         if isinstance(event, events.Started):
             self._start(event.id)

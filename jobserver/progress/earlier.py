@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobserver.errors import JobserverError
 from jobserver.journal.activities import RecordedJob
 from jobserver.journal.recording import Recording
-from jobserver.journal.summary import Summary, summary_of
+from jobserver.journal.summary import summary_of
 from jobserver.report.planner import Planner
 from jobserver.report.work import Work
 from jobserver.report.workload import workload_of
@@ -59,35 +59,26 @@ def earlier_build(run: Recording, known: set[str], journals: Iterable[str]) -> E
 
 def _width(works: Sequence[Work], cpus: int) -> float:
     seconds = Planner(works).seconds(cpus, math.inf)
-    return (
-        sum(step.curve.seconds for work in works for step in work.steps()) / seconds
-        if seconds
-        else math.inf
-    )
+    return sum(work.seconds() for work in works) / seconds if seconds else math.inf
 
 
 def _builds(run: Recording, journals: Iterable[str]) -> list[list[str]]:
     """The runs that this one resumes, then those of each finished build. Each is oldest first."""
     builds: list[list[str]] = [[]]
     project = run.header.project
-    for path, summary in _summaries(journals):
-        header = summary.header
+    for path in journals:
+        try:
+            header, _, finish = summary_of(path)
+        except JobserverError:
+            continue
         if header.command != run.header.command or header == run.header:
             continue
-        if summary.succeeded:
+        if finish and finish.status == 0:
             builds.append([path])
             project = header.project
         elif header.project == project:
             builds[-1].insert(0, path)
     return builds
-
-
-def _summaries(journals: Iterable[str]) -> Iterator[tuple[str, Summary]]:
-    for path in journals:
-        try:
-            yield path, summary_of(path)
-        except JobserverError:
-            continue
 
 
 def _loaded(paths: Sequence[str]) -> list[Recording]:

@@ -22,7 +22,7 @@ def bundled(works: Sequence[Work], count: int) -> list[Work]:
     steps = [work.steps() for work in works]
     if sum(map(len, steps)) <= _MOST_STEPS:
         return list(works)
-    durations = [sum([step.curve.seconds for step in its_own]) for its_own in steps]
+    durations = [work.seconds() for work in works]
     grain, room = sum(durations) / count, 0.0
     starts: list[int] = []
     for index, seconds in enumerate(durations):

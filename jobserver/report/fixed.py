@@ -17,9 +17,8 @@ class FixedCount:
 
     def __init__(self, works: Sequence[Work]) -> None:
         self._works = works
-        curves = [[step.curve for step in work.steps()] for work in works]
-        self._durations = [sum(curve.seconds for curve in its_own) for its_own in curves]
-        self._peaks = sorted((max(c.peak for c in its_own) for its_own in curves), reverse=True)
+        self._durations = [work.seconds() for work in works]
+        self._peaks = sorted((max(s.curve.peak for s in w.steps()) for w in works), reverse=True)
         self._peak = functools.cache(self._find_peak)
 
     def best(self, cpus: int, memory: float) -> int | None:

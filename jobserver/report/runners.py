@@ -37,10 +37,8 @@ class Runners:
         if not units:
             raise JobserverError("ninja compiled nothing in this run, so shards cannot split it")
         self._units = list(units.values())
-        self._costs = [
-            (unit.name, sum(step.curve.seconds for i in its for step in workload.works[i].steps()))
-            for unit, its in units.items()
-        ]
+        works = workload.works
+        self._costs = [(u.name, sum(works[i].seconds() for i in its)) for u, its in units.items()]
         divided = {index for unit in self._units for index in unit}
         rest = [index for index in range(len(jobs)) if index not in divided]
         self._last_job = workload.serial_seconds + what_if.seconds_of(rest, machine)

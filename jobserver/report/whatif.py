@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from jobserver.journal.activities import covered
@@ -15,7 +15,7 @@ from jobserver.report.fixed import FixedCount
 from jobserver.report.need import need_of
 from jobserver.report.planner import Planner
 from jobserver.report.work import Work
-from jobserver.report.workload import Ahead, Workload, workload_of
+from jobserver.report.workload import Ahead, workload_of
 from jobserver.units import MAX_COUNT
 
 # Of a machine's memory, what the margin and processes outside the build may take.
@@ -42,9 +42,9 @@ class Prediction(NamedTuple):
     cpus: int
     memory_bytes: int
     seconds: float | None  # None if a file does not fit, or was cut short and so may not
-    too_large: str | None
-    fixed_jobs: int | None
-    fixed_seconds: float | None
+    too_large: str | None = None
+    fixed_jobs: int | None = None
+    fixed_seconds: float | None = None
     least_seconds: float | None = None  # in place of `seconds`, if a file was cut short
 
 
@@ -65,12 +65,9 @@ class WhatIf:
         self._heaviest = max(peaks, default=0.0)
         self._least = max(self.need.least_bytes, self._heaviest / (1 - _LEAST_RESERVE))
         # Machines that need as many bundles share one planner and one fixed count.
-        self._planner = functools.cache(
-            lambda count: Planner(bundled(_ordered(workload, lambda work: -_span(work)), count))
-        )
-        self._fixed_count = functools.cache(
-            lambda count: FixedCount(bundled(_ordered(workload, lambda work: work.position), count))
-        )
+        self._planner = functools.cache(functools.partial(_planner_of, workload.works))
+        as_written = _ordered(workload.works, lambda work: work.position)
+        self._fixed_count = functools.cache(lambda count: FixedCount(bundled(as_written, count)))
         self._plan = functools.cache(self._plan_anew)
 
     @property
@@ -93,14 +90,11 @@ class WhatIf:
 
     def seconds_of(self, indices: Iterable[int], machine: Machine) -> float:
         """The time of only these jobs, without the serial gaps."""
-        whole, kept = self.workload, sorted(indices)
-        works = [whole.works[index] for index in kept]
-        part = whole._replace(
-            works=[work._replace(after=bisect.bisect_left(kept, work.after)) for work in works],
-            reorderable=frozenset(at for at, i in enumerate(kept) if i in whole.reorderable),
-        )
-        ordered = bundled(_ordered(part, lambda work: -_span(work)), bundles_for(machine.cpus))
-        return Planner(ordered).seconds(machine.cpus, self._budget(machine)) * self._correction
+        kept = sorted(indices)
+        works = [self.workload.works[index] for index in kept]
+        works = [work._replace(after=bisect.bisect_left(kept, work.after)) for work in works]
+        planner = _planner_of(works, bundles_for(machine.cpus))
+        return planner.seconds(machine.cpus, self._budget(machine)) * self._correction
 
     def smallest_memories(self) -> tuple[int, int]:
         """What builds it at all, and what costs at most a tenth in time, on the recorded CPUs."""
@@ -122,21 +116,21 @@ class WhatIf:
         """The CPU time that would go unused even with ample memory, outside the serial gaps."""
         workload, cpus = self.workload, self.recorded.cpus
         planned = self._plan(self.recorded.scaled(1, _AMPLE))
-        work = sum([step.curve.seconds for work in workload.works for step in work.steps()])
+        work = sum(work.seconds() for work in workload.works)
         long_gaps = covered(workload.serial_gaps) * (1 - workload.gap_contention)
         short_gaps = workload.serial_seconds - workload.serial_ahead - long_gaps
         return (planned + short_gaps) * cpus - work
 
     def predict(self, machine: Machine) -> Prediction:
         if (seconds := self.seconds(machine)) is None:
-            return Prediction(*machine, None, self.need.heaviest, None, None)
+            return Prediction(*machine, None, self.need.heaviest)
         if self.need.is_lower_bound:
-            return Prediction(*machine, None, None, None, None, seconds)
+            return Prediction(*machine, None, least_seconds=seconds)
         fixed = self._fixed_count(bundles_for(machine.cpus))
         # With no wrapper there is no margin to keep.
         room = self._budget(machine) + machine.memory_bytes * _LEAST_RESERVE / 2
         if (jobs := fixed.best(machine.cpus, room)) is None:
-            return Prediction(*machine, seconds, None, None, None)
+            return Prediction(*machine, seconds)
         return Prediction(*machine, seconds, None, jobs, self._whole_build(fixed.seconds(jobs)))
 
     def _whole_build(self, job_seconds: float) -> float:
@@ -168,25 +162,17 @@ class WhatIf:
         return max(memory - reserve - self.need.usual_rest, self._heaviest * 1.001, 1.0)
 
 
-def _ordered(workload: Workload, key: Callable[[Work], float]) -> list[Work]:
+def _ordered(works: Sequence[Work], key: Callable[[Work], float]) -> list[Work]:
     """Only a ninja's jobs change places, and none with a job that it may depend on."""
-    works = list(workload.works)
-    places = sorted(workload.reorderable)
-    ordered = sorted((works[place] for place in places), key=lambda w: (w.after, key(w)))
-    for place, work in zip(places, ordered, strict=True):
-        works[place] = work
-    return works
+    moved = iter(sorted((w for w in works if w.may_move), key=lambda w: (w.after, key(w))))
+    return [next(moved) if work.may_move else work for work in works]
+
+
+def _planner_of(works: Sequence[Work], bundles: int) -> Planner:
+    return Planner(bundled(_ordered(works, lambda work: -work.span()), bundles))
 
 
 def _rounded_up(size: float) -> int:
     """To the digits that are printed, so that the printed figure is enough too."""
     unit = 1 << 20 if size <= 1 << 30 else (1 << 30) / (10 if size < 100 << 30 else 1)
     return math.ceil(max(1, math.ceil(size / unit)) * unit)
-
-
-def _span(work: Work) -> float:
-    """From start to end, with all the CPUs that it can use."""
-    seconds = 0.0
-    for stage in work.stages:
-        seconds += max([sum([step.curve.seconds for step in lane]) for lane in stage])
-    return seconds

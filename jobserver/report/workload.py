@@ -10,7 +10,7 @@ is called `blame` here.
 import bisect
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
@@ -32,7 +32,6 @@ class Workload(NamedTuple):
     """The jobs of a run as the planner takes them, and the time that lay outside them."""
 
     works: list[Work]  # in order of arrival
-    reorderable: frozenset[int]  # indexes of those whose order a ninja lets us choose
     serial_gaps: list[tuple[float, float]]  # with no job at all, as in configuring and packing
     serial_seconds: float  # in those gaps and in all shorter ones
     serial_ahead: float  # the part of `serial_seconds` that is still to come
@@ -78,14 +77,11 @@ def workload_of(recording: Recording, ahead: Ahead | None = None) -> Workload:
         work_of(job, per_job if job.of_make else job.own_seconds * quiet, blame, after)
         for job, after in zip(jobs, needs, strict=True)
     ]
-    reorderable = [index for index, job in enumerate(jobs) if job.ninja]
     if ahead:
-        works += _works_ahead(ahead, works, quiet)
-        reorderable += range(len(jobs), len(works)) if has_ninja else ()
+        works += _works_ahead(ahead, works, quiet, has_ninja)
     serial_ahead = ahead.serial_seconds if ahead else 0.0
     return Workload(
         works,
-        frozenset(reorderable),
         serial_gaps,
         long_gaps - gap_loss + short_gaps + serial_ahead,
         serial_ahead,
@@ -111,12 +107,12 @@ def _dependencies(
         yield after
 
 
-def _works_ahead(ahead: Ahead, done: Sequence[Work], quiet: float) -> list[Work]:
+def _works_ahead(ahead: Ahead, done: Sequence[Work], quiet: float, may_move: bool) -> list[Work]:
     works, after = [], done[-1].after if done else 0
     for index, cost in enumerate(ahead.jobs, start=len(done)):
         if ahead.most_at_once:
             after = max(after, index + 1 - ahead.most_at_once)
-        works.append(work_costing(cost.stretched(quiet), after))
+        works.append(work_costing(cost.stretched(quiet))._replace(after=after, may_move=may_move))
     return works
 
 
@@ -177,16 +173,14 @@ def quiet_seconds(job: RecordedJob, blame: float = 1.0) -> float:
 def work_of(job: RecordedJob, lead: float, blame: float, after: int) -> Work:
     """`lead` is its time outside its phases, which goes in front of the first."""
     phases = _local_phases(job)
-    if not phases:
-        step = Step(job.program, Curve.flat(0.0, max(lead, _SHORTEST)))
-        return Work(job.name, [[[step]]], 1, job.position, after)
-    if len(phases) == 1:
-        return Work(job.name, [[[_step(phases[0], lead, blame)]]], 1, job.position, after)
     steps = {phase: _step(phase, lead * (phase is phases[0]), blame) for phase in phases}
-    # The curve of a link includes its lto1, so the two must not be planned side by side.
-    in_turn = [*_stages([p for p in phases if not p.below]), *([[p]] for p in phases if p.below)]
-    stages = [[[steps[phase] for phase in lane] for lane in stage] for stage in in_turn]
-    return Work(job.name, stages, max(map(len, stages)), job.position, after)
+    if not phases:
+        stages = [[[Step(job.program, Curve.flat(0.0, max(lead, _SHORTEST)))]]]
+    else:
+        # The curve of a link includes its lto1, so the two must not be planned side by side.
+        in_turn = [*_stages(p for p in phases if not p.below), *([[p]] for p in phases if p.below)]
+        stages = [[[steps[phase] for phase in lane] for lane in stage] for stage in in_turn]
+    return Work(job.name, stages, max(map(len, stages)), job.position, after, bool(job.ninja))
 
 
 def _step(phase: Phase, lead: float, blame: float) -> Step:
@@ -198,7 +192,7 @@ def _step(phase: Phase, lead: float, blame: float) -> Step:
     return Step(phase.tool, Curve([0.0, *[lead + time * stretch for time in times[1:]]], sizes))
 
 
-def _stages(phases: Sequence[Phase]) -> Iterator[list[list[Phase]]]:
+def _stages(phases: Iterable[Phase]) -> Iterator[list[list[Phase]]]:
     """Phases that overlap ran side by side; each follows the one that ended last before it."""
     lanes: list[list[Phase]] = []
     for phase in phases:
@@ -210,4 +204,5 @@ def _stages(phases: Sequence[Phase]) -> Iterator[list[list[Phase]]]:
             max(free, key=lambda lane: lane[-1].since).append(phase)
         else:
             lanes.append([phase])
-    yield lanes
+    if lanes:
+        yield lanes
