@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from jobserver.api.slots import Request, Slot, SlotQueue, current_slot, slot_queue
 from jobserver.api.tokens import reservation
-from jobserver.api.workers import PlainWorkers, Workers, process_executor
+from jobserver.api.workers import PlainWorkers, Workers
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -47,14 +47,14 @@ class Executor(concurrent.futures.Executor):
         max_workers = max_workers or slots.source.width()
         workers: Workers
         if gpus:
-            from jobserver.gpu.workers import GpuWorkers
+            from jobserver.api.gpu_workers import GpuWorkers
 
             if mp_context and mp_context.get_start_method() != "spawn":
                 raise ValueError("workers with a GPU each are spawned; leave mp_context out")
-            workers = GpuWorkers(max_workers, lambda context: process_executor(1, context, prepare))
+            workers = GpuWorkers(prepare)
         else:
             workers = PlainWorkers(max_workers, mp_context, prepare)
-        self._dispatcher = _Dispatcher(slots, workers, reserved)
+        self._dispatcher = _Dispatcher(slots, workers, max_workers, reserved)
         weakref.finalize(self, self._dispatcher.close)
 
     def submit(
@@ -94,8 +94,8 @@ class _Dispatcher:
     Slots are held here rather than in the workers, so a worker that is killed loses no token.
     """
 
-    def __init__(self, slots: SlotQueue, workers: Workers, memory: int) -> None:
-        self._slots, self._workers, self._memory = slots, workers, memory
+    def __init__(self, slots: SlotQueue, workers: Workers, width: int, memory: int) -> None:
+        self._slots, self._workers, self._width, self._memory = slots, workers, width, memory
         self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._backlogs: dict[Slot | None, _Backlog] = {}
         self._running = 0
@@ -171,7 +171,7 @@ class _Dispatcher:
         try:
             if future.cancelled():
                 future.set_running_or_notify_cancel()
-            elif not self._workers.ready():
+            elif self._running == self._width or not self._workers.ready():
                 self._withdraw(backlog)
                 return False
             else:

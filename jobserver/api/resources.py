@@ -19,8 +19,7 @@ def cpu_count(maximum: int | None = None) -> int:
     try:
         count = parse_count(os.environ.get("JOBSERVER_CAP", ""))
     except JobserverError:
-        count = None
-    count = count or choose_cpus(None).count
+        count = choose_cpus(None).count
     return count if maximum is None else min(count, maximum)
 
 

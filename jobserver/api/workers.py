@@ -6,25 +6,27 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.context import BaseContext
-from typing import Any, Protocol
+from typing import Any
 
 from jobserver.api.slots import run_on_parents_slot
 
 Prepare = Callable[[], object] | None
 
 
-class Workers(Protocol):
-    """The worker processes as an Executor sees them, with or without GPUs."""
+class Workers:
+    """The worker processes as an Executor sees them. It never has more tasks out than workers."""
 
-    poll_seconds: float | None  # How often `tidy` and `ready` are due when nothing happens.
+    poll_seconds: float | None = None  # How often `tidy` and `ready` are due when nothing happens.
 
     def start(self) -> None:
         """Called in the user's thread, before the first task."""
 
     def ready(self) -> bool:
         """Whether `submit` would start a task at once."""
+        return True
 
-    def submit(self, call: Callable[[], Any]) -> Future[Any]: ...
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        raise NotImplementedError
 
     def finished(self, outcome: Future[Any]) -> None:
         """The task that `submit` returned this future for has ended."""
@@ -32,37 +34,22 @@ class Workers(Protocol):
     def tidy(self) -> None:
         """Let go of workers that have died, or whose GPU another process wants."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Waits for the workers to end."""
 
 
-class PlainWorkers:
-    """A ProcessPoolExecutor that is never given more tasks than it has idle workers."""
-
-    poll_seconds: float | None = None
-
+class PlainWorkers(Workers):
     def __init__(self, count: int, context: BaseContext | None, prepare: Prepare) -> None:
         self._context = context or multiprocessing.get_context()
         self._processes = process_executor(count, self._context, prepare)
-        self._idle = count
 
     def start(self) -> None:
         # The first task forks every worker, and it is safest to fork before our thread exists.
         if self._context.get_start_method() == "fork":
             self._processes.submit(int)
 
-    def ready(self) -> bool:
-        return self._idle > 0
-
     def submit(self, call: Callable[[], Any]) -> Future[Any]:
-        outcome = self._processes.submit(call)
-        self._idle -= 1
-        return outcome
-
-    def finished(self, outcome: Future[Any]) -> None:
-        self._idle += 1
-
-    def tidy(self) -> None:
-        pass
+        return self._processes.submit(call)
 
     def close(self) -> None:
         self._processes.shutdown()

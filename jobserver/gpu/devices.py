@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobserver.errors import JobserverError
-from jobserver.gpu.hardware import AMD, CUDA, HIP, NVIDIA, ROCR, Gpu, NoGpuError, list_gpus
+from jobserver.gpu.hardware import AMD, CUDA, HIP, NVIDIA, ROCR, Gpu, list_gpus
 
 MAX_DEVICES = 1024
 
@@ -24,11 +24,9 @@ def visible_devices(environment: Mapping[str, str]) -> list[Device]:
     prefers_amd = given and given[0] != CUDA and parse_device_list(environment[given[0]])
     try:
         vendor, gpus = list_gpus((AMD, NVIDIA) if prefers_amd else (NVIDIA, AMD))
-    except NoGpuError as error:
+    except JobserverError:
         if not given:
-            raise JobserverError(
-                f"found no GPU ({error}); name the devices in {CUDA} or {HIP}"
-            ) from None
+            raise
         vendor, gpus = AMD, []  # which reads all three variables
     if vendor is NVIDIA:
         given = [name for name in given if name == CUDA]

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from jobserver.errors import JobserverError
 from jobserver.messages import printable
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
@@ -26,10 +27,6 @@ class Vendor(NamedTuple):
     variable: str  # The one that selects a GPU.
     command: tuple[str, ...]
     parse: Callable[[str], list[Gpu]]
-
-
-class NoGpuError(Exception):
-    """The message says what each vendor's tool did."""
 
 
 def parse_nvidia_smi(listing: str) -> list[Gpu]:
@@ -86,4 +83,5 @@ def list_gpus(vendors: Iterable[Vendor]) -> tuple[Vendor, list[Gpu]]:
             return vendor, gpus
         first_line = listing.strip().partition("\n")[0][:200]
         faults.append(f"{tool} lists none" + (f": {first_line}" if first_line else ""))
-    raise NoGpuError(printable("; ".join(faults)) or "neither nvidia-smi nor rocminfo is on PATH")
+    why = printable("; ".join(faults)) or "neither nvidia-smi nor rocminfo is on PATH"
+    raise JobserverError(f"found no GPU ({why}); name the devices in {CUDA} or {HIP}")

@@ -2,48 +2,41 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future
-from multiprocessing.context import BaseContext
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
+from jobserver.api.workers import Prepare, Workers, process_executor
 from jobserver.gpu.locks import POLL_SECONDS, DeviceLocks, Lease
 from jobserver.gpu.spawning import LeaseContext
-
-MakeExecutor = Callable[[BaseContext], Executor]  # It has one worker process.
 
 # A new worker may take many seconds to import its libraries, so a short lull does not end one.
 _IDLE_SECONDS = 1.0
 
 
-class GpuWorkers:
+class GpuWorkers(Workers):
     """Starts a worker when a task needs one and a device is free.
 
     A worker keeps its device between tasks, since what it allocated stays there. It ends once it
     is idle and another process waits for that device.
     """
 
-    poll_seconds: float | None = POLL_SECONDS
+    poll_seconds = POLL_SECONDS
 
-    def __init__(self, count: int, make_executor: MakeExecutor) -> None:
-        self._count, self._make_executor = count, make_executor
+    def __init__(self, prepare: Prepare) -> None:
+        self._prepare = prepare
         self._locks = DeviceLocks()
         self._workers: list[_Worker] = []
         self._waiting = False
 
-    def start(self) -> None:
-        pass
-
     def ready(self) -> bool:
         if any(not worker.task for worker in self._workers):
             return True
-        if len(self._workers) == self._count:
-            return False
         ours = {worker.lease.device for worker in self._workers}
         lease = self._locks.try_lease(
             [device for device in self._locks.devices if device not in ours]
         )
         if lease:
-            self._workers.append(_Worker(lease, self._make_executor))
+            self._workers.append(_Worker(lease, self._prepare))
         self._waiting = lease is None
         return lease is not None
 
@@ -85,10 +78,10 @@ class GpuWorkers:
 class _Worker:
     """One process, its GPU, and the task that it is running."""
 
-    def __init__(self, lease: Lease, make_executor: MakeExecutor) -> None:
+    def __init__(self, lease: Lease, prepare: Prepare) -> None:
         self.lease = lease
         self._context = LeaseContext(lease)
-        self.executor = make_executor(self._context)
+        self.executor = process_executor(1, self._context, prepare)
         self.task: Future[Any] | None = None
         self.idle_since = time.monotonic()
 
