@@ -10,7 +10,8 @@ from jobserver.report.files import DONE, FAILED, IGNORED, OUT_OF_MEMORY
 from jobserver.units import format_count, format_duration, format_size
 
 MOST_ROWS = 10
-_MOST_PAUSES = 50  # in a table; the page and the JSON have them all
+_MOST_PAUSES = 50  # in a table; the page has them all
+_SHORTEST_PAUSE = 0.05  # seconds: a shorter one would be shown as 0.0s
 
 
 class Table(NamedTuple):
@@ -172,6 +173,7 @@ def _first_of_each(files: list[Facts], most: int) -> list[Facts]:
 
 
 def pauses_table(facts: Facts, most: int) -> Table:
+    pauses = [pause for pause in facts["paused"] if pause["seconds"] >= _SHORTEST_PAUSE]
     rows = [
         [
             printable(pause["name"]),
@@ -179,9 +181,9 @@ def pauses_table(facts: Facts, most: int) -> Table:
             format_duration(pause["start"]),
             format_duration(pause["seconds"]),
         ]
-        for pause in facts["paused"][:most]
+        for pause in pauses[:most]
     ]
-    note = note_of_more(facts["paused"], most)
+    note = note_of_more(pauses, most)
     return Table("Pauses", ["File", "Tool", "At", "For"], rows, users_columns=2, note=note)
 
 

@@ -92,3 +92,14 @@ def test_pauses_warnings_and_the_governed_share_are_shown(tmp_path, form):
     words = " ".join(html.unescape(re.sub(r"<.*?>|[|`,]", " ", page)).split())
     assert "kernel.cu cicc 4.0s 2.0s" in words and "at 2.0s: cannot hold" in words
     assert "75% of the CPU time 80% of the peak memory" in words
+
+
+@pytest.mark.parametrize("form", ["text", "html"])
+@pytest.mark.parametrize(("resumed", "is_listed"), [(1.01, False), (1.5, True)])
+def test_a_pause_of_no_length_is_counted_but_not_listed(tmp_path, form, resumed, is_listed):
+    script = Script()
+    phase = script.phase("1.1", 0, 0, 5, "a.c")
+    script.add(1, "pause", id=phase)
+    script.add(resumed, "resume", id=phase)
+    assert script.finish(5).facts(tmp_path)["pauses"] == 1
+    assert bool(re.search(r"\nPauses\n|<h2>Pauses", shown(script, tmp_path, form))) == is_listed
