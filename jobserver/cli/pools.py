@@ -23,12 +23,6 @@ from jobserver.system.limits.chosen import choose_cpus, choose_memory
 _MAKEFILE = re.compile(r"(?:GNUm|M|m)akefile(?:\.(?:am|in))?|.*\.ma?ke?")
 
 
-def main(arguments: list[str]) -> int:
-    with no_garbage_collection():
-        _run(_parser().parse_args(arguments))
-    return 0
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jobserver pools",
@@ -69,7 +63,9 @@ def _manifest_at(path: str) -> str:
     return path
 
 
-def _run(options: argparse.Namespace) -> None:
+@no_garbage_collection()
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
     rules = [SizeRule.parse(text) for text in options.size]
     cpus = choose_cpus(options.cpus).count
     memory = choose_memory(options.memory).cap_bytes or max(1, memory_limit().free_bytes)
@@ -101,3 +97,4 @@ def _run(options: argparse.Namespace) -> None:
             print(printable("Build with: " + shlex.join(["ninja", "-C", directory, "-f", output])))
     if problem := explain.why_over_budget(plan):
         say(f"warning: {problem}")
+    return 0

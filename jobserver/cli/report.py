@@ -54,16 +54,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@no_garbage_collection()
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
     if options.list:
         print("\n".join(_listing()))
-        return 0
-    with no_garbage_collection():
-        if options.compare is not None:
-            return _compare(options)
-        if options.threshold is not None:
-            raise JobserverError("--threshold needs --compare OTHER, the run to compare with")
+    elif options.compare is not None:
+        return _compare(options)
+    elif options.threshold is not None:
+        raise JobserverError("--threshold needs --compare OTHER, the run to compare with")
+    else:
         _describe(options)
     return 0
 

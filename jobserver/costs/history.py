@@ -1,5 +1,6 @@
 """What each file cost in earlier builds: the user's own, or those that its project ships."""
 
+import functools
 import os
 import re
 import sqlite3
@@ -51,8 +52,7 @@ class History:
         self._readable = True
         self._writable = not read_only
         self._quiet = quiet
-        self._warned = False
-        self._wrote = False
+        self._warned = self._wrote = False
         self._store: Store | None = None
         self._export: TextIO | None = None
         self._unsaved: list[Record] = []
@@ -60,7 +60,6 @@ class History:
         self._latest = Project()
         self._former_names: dict[tuple[str, Project], bool] = {}  # whether it once had that name
         self._shipped: dict[str, ShippedCosts] = {}  # by path
-        self._failed: set[tuple[str, str]] | None = None  # each a project's name and a source
         self._unsaved_outcomes: dict[tuple[str, str], bool] = {}  # True for a failure
 
     @classmethod
@@ -81,9 +80,8 @@ class History:
             self._built_in[cwd] = self._latest = project
         elif not _SCRATCH_FILE.search(path):
             here = locate(cwd)[0]
-            project = (here if here.root else self._built_in.get(cwd, self._latest))._replace(
-                root=""
-            )
+            built = here if here.root else self._built_in.get(cwd, self._latest)
+            project = built._replace(root="")
         self._load_shipped(project)
         return Key.of(source, project)
 
@@ -134,10 +132,10 @@ class History:
 
     def step_programs(self) -> set[str]:
         """The programs other than compilers that the user's own builds have recorded."""
-        return set(self._read(lambda store: store.step_programs()))
+        return set(self._read(Store.step_programs))
 
     def failed_last_time(self, source: str) -> bool:
-        return (self._project_name(source), source) in self._failed_files()
+        return (self._project_name(source), source) in self._failed
 
     def note_failure(self, source: str) -> None:
         self._note_outcome(source, failed=True)
@@ -218,15 +216,15 @@ class History:
             self._former_names[pair] = 2 * here >= len(sample) > 0
         return self._former_names[pair]
 
-    def _failed_files(self) -> set[tuple[str, str]]:
-        if self._failed is None:
-            self._failed = set(self._read(lambda store: store.failures()))
-        return self._failed
+    @functools.cached_property
+    def _failed(self) -> set[tuple[str, str]]:
+        """Each a project's name and a source."""
+        return set(self._read(Store.failures))
 
     def _note_outcome(self, source: str, failed: bool) -> None:
-        file, failed_files = (self._project_name(source), source), self._failed_files()
-        if source and self._writable and failed != (file in failed_files):
-            failed_files ^= {file}
+        file = self._project_name(source), source
+        if source and self._writable and failed != (file in self._failed):
+            self._failed ^= {file}
             self._unsaved_outcomes[file] = failed
 
     def _read(self, query: Callable[[Store], list[_Row]]) -> list[_Row]:
@@ -246,12 +244,12 @@ class History:
 
     def _warn_of_store(self, action: str, error: Exception) -> None:
         if not self._warned:
+            self._warned = True
             cause = getattr(error, "strerror", None) or error
             self._warn(
                 f"cannot {action} the history {self.path}: {cause}. "
                 "Going on without it; --history PATH names another file."
             )
-        self._warned = True
 
     def _warn(self, problem: str) -> None:
         if not self._quiet:

@@ -123,12 +123,10 @@ class Store:
 
     def files_like(self, source: str, wanted: Wanted | None) -> list[tuple[str, str]]:
         """The project and source of that file, then of some with its name. The newest are first."""
-        query, name = (
-            "SELECT project, source FROM phases WHERE %s ORDER BY recorded DESC",
-            "name = ?",
-        )
-        same = self._first(MOST_NEIGHBOURS, wanted, query % "source = ?", source)
-        return same + self._first(MOST_NAMESAKES, wanted, query % name, os.path.basename(source))
+        query = "SELECT project, source FROM phases WHERE %s = ? ORDER BY recorded DESC"
+        same = self._rows(query % "source", source, most=MOST_NEIGHBOURS, wanted=wanted)
+        name = os.path.basename(source)
+        return same + self._rows(query % "name", name, most=MOST_NAMESAKES, wanted=wanted)
 
     def in_folder(self, folder: str, wanted: Wanted | None) -> list[Record]:
         return self._select("folder = ?", folder, most=MOST_NEIGHBOURS, wanted=wanted)
@@ -138,7 +136,8 @@ class Store:
         query = (
             "SELECT project, source FROM phases GROUP BY source, project ORDER BY max(peak) DESC"
         )
-        return [r for file in self._first(count, wanted, query) for r in self.of_file(*file)]
+        files = self._rows(query, most=count, wanted=wanted)
+        return [record for file in files for record in self.of_file(*file)]
 
     def everything(self) -> list[Record]:
         return self._select("1")
@@ -166,33 +165,19 @@ class Store:
             "SELECT project, source, tool, architecture, optimisation, compiler, curve, finished, "
             f"width FROM phases WHERE {condition} ORDER BY recorded DESC, rowid DESC"
         )
-        rows = self._first(most, wanted, query, *values)
+        rows = self._rows(query, *values, most=most, wanted=wanted)
         try:
-            return [
-                Record(
-                    source,
-                    tool,
-                    Variant(*variant),
-                    curve_from_points(json.loads(curve)),
-                    bool(finished),
-                    int(width),
-                    project,
-                )
-                for project, source, tool, *variant, curve, finished, width in rows
-            ]
+            return list(map(_record, rows))
         except (ValueError, TypeError) as error:
             raise sqlite3.DatabaseError("it holds a damaged record") from error
 
-    def _first(
-        self, most: int | None, wanted: Wanted | None, query: str, *values: str
+    def _rows(
+        self, query: str, *values: str, most: int | None = None, wanted: Wanted | None = None
     ) -> list[Any]:
         """The limit counts only wanted rows, or a large project would hide a small one."""
         with contextlib.closing(self._db.execute(query, values)) as rows:
             kept = (row for row in rows if not wanted or wanted(row[0], row[1]))
             return list(itertools.islice(kept, most))
-
-    def _rows(self, query: str, *values: str | int) -> list[Any]:
-        return self._db.execute(query, values).fetchall()
 
     def write(self, records: Iterable[Record], outcomes: Mapping[tuple[str, str], bool]) -> None:
         """`outcomes` says, for a project and a source, whether it failed."""
@@ -234,6 +219,12 @@ class Store:
 def is_busy(error: Exception) -> bool:
     """Whether another build held the file for longer than we would wait."""
     return "database is locked" in str(error)
+
+
+def _record(row: Any) -> Record:
+    project, source, tool, *variant, points, finished, width = row
+    curve = curve_from_points(json.loads(points))
+    return Record(source, tool, Variant(*variant), curve, bool(finished), int(width), project)
 
 
 def _row(record: Record, now: float) -> tuple[str | float, ...]:
