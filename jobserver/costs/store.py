@@ -20,7 +20,7 @@ from jobserver.costs.records import (
     curve_to_points,
 )
 
-Wanted = Callable[[str, str], bool]  # says so of a project's name and a source
+Wanted = Callable[[str, str], bool]  # filters rows by their project's name and source
 
 FORMAT_VERSION = 2
 MOST_RECORDS = 100_000

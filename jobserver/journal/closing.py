@@ -9,7 +9,8 @@ from jobserver.journal.tally import Tally
 from jobserver.units import format_count, format_duration, format_size
 
 _BRIEF_SECONDS = 10.0
-_LARGE_HOLDER, _OWN_WEIGHT = 0.25, 60 << 20  # it is to blame from this share of the limit
+# A process is blamed if it holds this share of the limit, and more than we may hold ourselves.
+_LARGE_HOLDER, _OWN_WEIGHT = 0.25, 60 << 20
 _NOTABLE = 0.1  # of the CPU time
 _SECONDS_TO_STOP = 15.0  # what was interrupted longer before the end was not stopped with the build
 _MOST_NAMED = 5

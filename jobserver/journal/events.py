@@ -117,7 +117,7 @@ class PhaseArrived(NamedTuple):
     forecast_bytes: float | None
     forecast_seconds: float | None
     remembered: bool = False  # the history knew it
-    shipped: bool = False  # and that from the project's own costs file
+    shipped: bool = False  # what it knew came from the project's costs file
     gated: bool = True  # otherwise a scan of the processes found it
     probe: bool | None = None
     label: str = ""  # to show instead of the source, such as a crate's name

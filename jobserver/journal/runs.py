@@ -12,7 +12,7 @@ SUFFIX = ".jsonl"
 IDLE_SUFFIX = ".idle" + SUFFIX
 MOST_RUNS = 20
 MOST_IDLE_RUNS = 3
-MOST_BYTES = 512 << 20
+_MOST_BYTES_IN_ALL = 512 << 20
 
 
 def runs_folder() -> str:
@@ -60,5 +60,5 @@ def prune() -> None:
             idle = path.endswith(IDLE_SUFFIX)
             room[idle] -= 1
             size += os.stat(path).st_size
-            if (room[idle] < 0 or size > MOST_BYTES) and not is_live(path):
+            if (room[idle] < 0 or size > _MOST_BYTES_IN_ALL) and not is_live(path):
                 os.unlink(path)

@@ -51,7 +51,7 @@ class Tally:
         self.lower_bounds: set[str] = set()  # those of the heaviest that were cut short
         # For each: when it ended, its name, and how long it had run.
         self.interrupted: deque[tuple[float, str, float]] = deque(maxlen=_MOST_INTERRUPTED)
-        self.failure: RecordedJob | None = None  # the last, unless the build went on after it
+        self.failure: RecordedJob | None = None  # the last job to fail, unless that was ignored
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
@@ -134,7 +134,7 @@ class Tally:
                 self.limit = self.budget = event.memory_bytes
             case events.RunFinished():
                 self.finish, self.peak = event, max(self.peak, event.ungoverned_peak_bytes)
-                # We do not see how an ungated compile ends, but the kernel kills the largest.
+                # We cannot see how an ungated compile ends, so assume the largest was killed.
                 if event.status and event.oom_kills and (killed := self._largest_ungated):
                     killed.too_large = True
                     self._note_peak(killed.name, killed.peak, is_lower_bound=True)

@@ -17,7 +17,7 @@ def deadline_warning(
     load: Callable[[], Recording],
     ask: Callable[[Callable[[], str]], str] = lambda question: question(),
 ) -> str | None:
-    """`load` reads the whole journal, which only the warning's reason needs. `ask` finds that."""
+    """Its reason takes the whole journal, which `load` reads. `ask` may do that in a helper."""
     deadline = forecast.header.deadline
     if deadline is None:
         return None

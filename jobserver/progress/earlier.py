@@ -21,7 +21,7 @@ _MOST_BUILDS_TRIED = 4
 class Earlier(NamedTuple):
     """What an earlier build of the same command tells us about this one."""
 
-    jobs: list[RecordedJob]  # without those that an interrupted run has done for this one
+    jobs: list[RecordedJob]  # less those done by an interrupted run that this one resumes
     serial_seconds: float
     script_seconds: float
     width: float  # the mean number of CPUs that its own order lets it use

@@ -14,7 +14,7 @@ from jobserver.report.bundles import bundled_costs
 from jobserver.report.planner import Planner
 from jobserver.report.work import work_costing
 
-_PLAN_LIFE = 300  # times the CPU time that a plan took: until then we only count down
+_PLAN_LIFE = 300  # a plan is kept, and counted down, for this many times its own CPU time
 _MOSTLY_KNOWN = 0.9  # the share of files to come, and of their time, that must have been measured
 _SETTLE_SECONDS = 1.0  # a make's job has ended once it has had no phase for this long
 _OUTLIER = 4  # a file that took this many times its history has changed, not the machine

@@ -40,7 +40,7 @@ def bundled(works: Sequence[Work], count: int) -> list[Work]:
 
 
 def bundled_costs(costs: Iterable[Cost], whole: float, cpus: int) -> Iterator[Cost]:
-    """The same for jobs to come, which take `whole` seconds together.
+    """Joins the short ones among the jobs to come, which all take `whole` seconds together.
 
     Their plan must fit in little memory, so more CPUs make the bundles wider, not more numerous.
     """

@@ -80,7 +80,7 @@ def compare(run: Facts, other: Facts, threshold: float | None) -> Facts:
     for change in grown:
         change["over_threshold"] = threshold is not None and change["growth"] >= threshold
         change["cut_short"] = not now[change["name"]]["is_whole"]
-    # What was cut short this time can show that it grew, but not that it did not.
+    # A file that was cut short this time counts only if it had already grown too much.
     failing = {c["name"] for c in grown if threshold is None or c["over_threshold"]}
     shared = [name for name in shared if now[name]["is_whole"] or name in failing]
     totals = [

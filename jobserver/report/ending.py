@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     (folder,) = arguments
     gc.disable()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if folder:  # a runner that cancels a job sends several signals
+    if folder:  # a runner that cancels a job keeps signalling, and the reports must be finished
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
     try:
         reader = Reader(0, trusted=True)

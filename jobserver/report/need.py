@@ -16,7 +16,7 @@ class Need(NamedTuple):
     heaviest: str
     usual_rest: float  # the bytes of those processes while compilers ran
     is_lower_bound: bool  # a compile was cut short
-    ran_out: bool  # of the memory that it had
+    ran_out: bool  # the build failed for lack of memory
 
 
 def need_of(recording: Recording) -> Need:
@@ -30,7 +30,7 @@ def need_of(recording: Recording) -> Need:
         finish and finish.status and finish.oom_kills
     )
     least = seen * (1 + _SLACK_SHARE) + _SLACK_BYTES if rests else seen
-    if not ran_out and seen <= recording.limit:  # it has fitted in that
+    if not ran_out and seen <= recording.limit:  # the recorded limit was enough
         least = min(least, recording.limit)
     usual_rest = statistics.median([phase.rest for phase in phases] or [0])
     return Need(seen, least, heaviest, usual_rest, ran_out or bool(cut_short), ran_out)

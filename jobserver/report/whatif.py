@@ -24,7 +24,7 @@ _LEAST_RESERVE, _USUAL_RESERVE = 0.02, 0.1
 _USUAL_FACTORS = ((1, 1), (1, 2), (2, 1), (2, 2), (0.5, 0.5))
 _AMPLE = 4096  # times the memory
 _TOLERABLE = 1.1  # times the time with ample memory
-_PRECISION = 1.03  # of the search for that memory
+_PRECISION = 1.03  # the search for a tolerable memory ends within this factor
 
 
 class Machine(NamedTuple):
