@@ -42,6 +42,8 @@ MAX_PACKET = 192 * 1024  # PACKET_BYTES in gate.h
 # The bit of each in JOBSERVER_ADDED: see environment.h.
 ADDED_BITS = {"LD_PRELOAD": 1 << 12, "LD_AUDIT": 1 << 13, "ASAN_OPTIONS": 1 << 14}
 
+Reply = list[str | int]  # some ORDERs, field by field
+
 
 class ProtocolError(ValueError):
     pass

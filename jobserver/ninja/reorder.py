@@ -29,7 +29,6 @@ from jobserver.ninja.jobs import (
 )
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
-from jobserver.ninja.manifest.syntax import BadSyntax
 from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import EdgeOrder
 from jobserver.ninja.request import Request
@@ -117,7 +116,7 @@ def main(arguments: list[str]) -> int:
         history = History.open(request.history, read_only=True, quiet=True)  # the wrapper warns
         print(json.dumps(_answer(request, history)))
         return 0
-    except (JobserverError, BadSyntax, OSError) as error:
+    except (JobserverError, OSError) as error:
         problem = str(error)
     except OUT_OF_MEMORY:
         problem = "ninja keeps its own order: its manifest is too large for our share of memory"

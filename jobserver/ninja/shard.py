@@ -18,7 +18,7 @@ from jobserver.ninja.jobs import estimate_costs, find_jobs
 from jobserver.ninja.manifest.dirty import needed_edges
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
-from jobserver.ninja.manifest.syntax import BadSyntax, mask_path, spell
+from jobserver.ninja.manifest.syntax import mask_path, spell
 from jobserver.ninja.request import SHARD_TARGET, ShardRequest
 
 _SUB_BUILD = re.compile(r"(?:^|[ /])(?:g?make|ninja|cmake --build) ")
@@ -46,7 +46,7 @@ def _share(request: ShardRequest, history: History) -> list[Edge] | None:
 
 
 def _inputs(manifest: Manifest, edges: list[Edge]) -> list[str]:
-    """With none, a name that stands for no target, since no names at all mean the defaults."""
+    """Those that other edges make. Never empty, as `needed_edges` would take the defaults."""
     made = {path for edge in edges for path in edge.dependencies() if path in manifest.producers}
     return list(made) or [SHARD_TARGET]
 
@@ -66,7 +66,7 @@ def main(_arguments: list[str]) -> int:
         with open(request.derived, "w", errors="surrogateescape") as file:
             file.write(f"include {spell(mask_path(request.manifest))}\n")
             file.write(f"build {SHARD_TARGET}: phony {outputs}\n")
-    except (JobserverError, BadSyntax, OSError) as error:
+    except (JobserverError, OSError) as error:
         print(error, file=sys.stderr)
         return 2
     print(json.dumps(None if share is None else request.loads))

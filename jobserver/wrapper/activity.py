@@ -9,14 +9,14 @@ from jobserver.toolchains.programs import LAUNCHERS
 
 
 class ActivityProbe:
-    """Looks at the build's processes in /proc. `connected` are those that talk to the wrapper."""
+    """Looks at the build's processes in /proc."""
 
-    def __init__(self, helpers: Collection[int], connected: Collection[int]) -> None:
-        self._helpers, self._connected = helpers, connected
+    def __init__(self, helpers: Collection[int]) -> None:
+        self._helpers = helpers
         self._was_running = False
         self._switches: dict[str, bytes] = {}
 
-    def look(self, holders: Collection[int], tasks: Collection[int]) -> Activity:
+    def look(self, holders: set[int], tasks: Collection[int], connected: set[int]) -> Activity:
         """`holders` are the processes that have slots. Those in `tasks` work in their own threads.
 
         A timer counts only in a childless process of a job. Any other may be a daemon's, or a
@@ -44,7 +44,7 @@ class ActivityProbe:
                 in_jobs.update(children)
                 if pid in tasks or not children:
                     answer = _will_wake(pid, threads)
-                    if answer is not False or pid not in self._connected:  # not just at the gate
+                    if answer is not False or pid not in connected:  # not just at the gate
                         will_wake.add(answer)
                     switches |= {t: processes.read(f"/proc/{t}/schedstat") for t in threads}
         has_moved, self._switches, self._was_running = switches != self._switches, switches, False

@@ -1,8 +1,9 @@
 """Whether a failure may be a missing dependency, which our width or order has brought out."""
 
-import contextlib
 import os
 import re
+
+from jobserver.wrapper.proc import folder_of
 
 # Left for `re` to compile on first use: most builds never get here.
 _NO_FILE = r"No such file or directory|file not found|[Cc]annot open source file"
@@ -22,9 +23,7 @@ class Blame:
 
     def note_widened(self, build_tools: list[int]) -> None:
         self.has_widened = True
-        for pid in build_tools:
-            with contextlib.suppress(OSError):
-                self.folders[pid] = os.readlink(f"/proc/{pid}/cwd")
+        self.folders |= {pid: folder for pid in build_tools if (folder := folder_of(pid))}
 
     def note_phase_failure(self, errors: str, is_beside_step: bool) -> None:
         self._errors, self._was_beside_step = errors, is_beside_step

@@ -2,13 +2,13 @@
 
 import math
 import os
-from typing import Protocol
 
 from jobserver.make.pool import OuterPool
 from jobserver.scheduler.slots import look_ahead
 from jobserver.system import processes
 from jobserver.system.limits import cpu_limit, free_pids
 from jobserver.wrapper.launch import Launch
+from jobserver.wrapper.remote_compile import RemoteCompile
 
 # A compile under nvcc: two stubs, two shells, the driver and the phase.
 _PROCESSES_PER_JOB = 6
@@ -16,19 +16,10 @@ _REMOTE_SLOTS_PER_CPU = 8  # how many one local CPU can preprocess for
 _LEAST_REMOTE_LOOK_AHEAD = 128
 
 
-class Followed(Protocol):
-    """A compile that distcc or sccache may have sent to another machine."""
-
-    width: int  # how many of the cluster's slots it can fill at once
-
-    def abandon(self) -> None: ...
-
-
 class Capacity:
-    """Whatever may block is asked here, before any compiler has been admitted."""
+    """Made before any compiler runs, since counting the free pids may take long."""
 
     def __init__(self, launch: Launch) -> None:
-        self.pool, self.memory_bytes = launch.pool, launch.memory_bytes
         has_outer_pool = isinstance(launch.pool, OuterPool)
         self._follows_quota = not (launch.settings.cpus.fixed or has_outer_pool)
         self.real_cpus = len(os.sched_getaffinity(0))
@@ -37,15 +28,15 @@ class Capacity:
         self.cap = int(min(launch.settings.cpus.count, self._most_by_pids))  # jobs at once
         # Without the gate nothing can be restarted, so only as many as fit at their peaks.
         self.most_jobs = min(self._most_by_pids, math.inf if launch.gate else launch.jobs)
-        self.cluster, self.sccache_needs_audit = launch.cluster, launch.sccache_needs_audit
-        self.remote_compiles: dict[int, Followed] = {}  # by pid
+        self.cluster = launch.cluster
+        self.remote_compiles: dict[int, RemoteCompile] = {}  # by pid
 
     def refresh(self) -> None:
         if self._follows_quota:
             self.cap = int(min(cpu_limit().count, self._most_by_pids))
 
     def most_waiting_jobs(self, most_lent: int) -> float:
-        """Each takes one process, out of what the jobs under way leave."""
+        """A job at the gate is one process. This many are left beside the jobs under way."""
         return max(0, self.free_pids - _PROCESSES_PER_JOB * (self.cap + most_lent))
 
     @property
@@ -70,4 +61,4 @@ class Capacity:
 
     def forget_ended_remote_compiles(self) -> None:
         for pid in [pid for pid in self.remote_compiles if not processes.exists(pid)]:
-            self.remote_compiles[pid].abandon()
+            self.remote_compiles.pop(pid).end()

@@ -3,12 +3,15 @@
 import contextlib
 import errno
 import os
+import resource
+import select
 import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from jobserver.errors import JobserverError
+from jobserver.system.processes import descendants
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_SIGNALS = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP)
@@ -65,8 +68,6 @@ def sooner_killed_than_us() -> Iterator[None]:
 
 def signal_tree(pid: int, number: int) -> None:
     """`pid` must still be the same process: our child, or one whose connection is open."""
-    from jobserver.system.processes import descendants
-
     for each in (pid, *descendants(pid)):
         with contextlib.suppress(OSError):
             os.kill(each, number)
@@ -95,9 +96,7 @@ def launch_error(program: str, error: OSError) -> JobserverError:
 def end_as(status: int) -> NoReturn:
     """End with a wait status. For a signal we die of it too, as shells expect."""
     if not os.WIFSIGNALED(status):
-        os._exit(os.WEXITSTATUS(status))  # all is closed, and Python's own farewell takes 10 ms
-    import resource
-
+        os._exit(os.WEXITSTATUS(status))  # all is closed, and Python's own exit takes 10 ms
     number = os.WTERMSIG(status)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError, ValueError):
@@ -156,8 +155,6 @@ class Janitor(_Shell):
 
     def retire(self) -> None:
         """Call once the pool is closed."""
-        import select
-
         poll = select.poll()
         poll.register(self._returns, select.POLLIN)
         if poll.poll(0):  # no writer is left

@@ -6,7 +6,9 @@ import math
 import os
 from typing import TYPE_CHECKING
 
+from jobserver.costs.history import history_path
 from jobserver.journal import LOG_SECONDS
+from jobserver.system.subprocesses import COMPANION_BYTES, module_command
 from jobserver.wrapper.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,9 +42,6 @@ class Companion:
         if now < self._due:
             return
         import subprocess
-
-        from jobserver.costs.history import history_path
-        from jobserver.system.subprocesses import COMPANION_BYTES, module_command
 
         self._due = math.inf
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:

@@ -2,12 +2,13 @@
 
 import math
 import os
-import re
+
+from jobserver.wrapper.traces import without_our_folder
 
 # Whatever takes or frees space between two looks is taken for one job's temporaries.
 _LEAST_PER_JOB, _MOST_PER_JOB = 16 << 20, 256 << 20
 _AS_GOOD_AS_FULL = 1 << 20
-_HALF_LIFE = 60.0  # seconds, of our memory of a large one
+_HALF_LIFE = 60.0  # seconds, after which a large change counts half as much
 _DRIVERS_TEMPORARIES = ("cc", "tmpxft_")  # how gcc's and nvcc's names begin
 
 
@@ -20,13 +21,13 @@ class Disk:
     def note_output(self, path: str) -> None:
         """A build may set a TMPDIR of its own, and its compilers' outputs show that."""
         folder, name = os.path.split(path)
-        folder = re.sub(r"/jobserver-[0-9a-f]{8}$", "", folder)  # a link's own, from traces.py
+        folder = without_our_folder(folder)
         is_temporary = name.startswith(_DRIVERS_TEMPORARIES) and not name.endswith(".o")
         if is_temporary and folder != self._folder:
             self._folder, self._free = folder, None
 
     def most_jobs(self, now: float) -> float:
-        """Those under way count as if they had yet to write, which leaves room for larger files."""
+        """Running jobs count in full, though they have written some. That is our margin."""
         try:
             disk = os.statvfs(self._folder)
         except OSError:

@@ -6,12 +6,12 @@ import time
 from typing import TYPE_CHECKING
 
 from jobserver.make import audit
-from jobserver.make.pool import OwnPool, Pool
+from jobserver.make.pool import OwnPool
 from jobserver.scheduler import Activity, Decision, Phase, State, Supply
 from jobserver.system import processes
 from jobserver.toolchains.table import TOOLS
 from jobserver.wrapper.activity import ActivityProbe
-from jobserver.wrapper.sessions.base import Services
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions.jobs import BuildTool
 from jobserver.wrapper.sessions.make import MakeSession
 from jobserver.wrapper.sessions.ninja import POLL_SECONDS, NinjaSession
@@ -34,14 +34,13 @@ _STALL = (
 class Dispatcher:
     """Joins the scheduler, which does no I/O, to the sessions, the watcher and the pool."""
 
-    def __init__(
-        self, services: Services, pool: Pool, watcher: Watcher, sharing: "Sharing | None"
-    ) -> None:
-        self._services = services
+    def __init__(self, services: Services, sharing: "Sharing | None") -> None:
+        self._services, self._sharing = services, sharing
         self._scheduler, self._tree, self._log = services.scheduler, services.tree, services.log
-        self._pool, self._watcher, self._sharing = pool, watcher, sharing
+        self._pool = pool = services.launch.pool
+        self._watcher = Watcher(services)
         self._audit = audit.Audit(pool) if isinstance(pool, OwnPool) else None
-        self._probe = ActivityProbe(services.tree.helpers, services.server.pids)
+        self._probe = ActivityProbe(services.tree.helpers)
         self._steps = Steps(services.tree)
         self._token_jobs: set[int] = set()  # their pids, at the last look
         self._most_tokens_out = 0  # since the last decision
@@ -53,7 +52,7 @@ class Dispatcher:
 
     def turn(self) -> float:
         """Returns the seconds until the next turn is due, if nothing happens before."""
-        services, watcher, now = self._services, self._watcher, self._log.tick()
+        services, watcher, now = self._services, self._watcher, self._services.clock.tick()
         tools = [tool for tool in self._tree.build_tools.values() if isinstance(tool, BuildTool)]
         soon = [self._poll(ninja) for ninja in tools if isinstance(ninja, NinjaSession)]
         services.capacity.forget_ended_remote_compiles()
@@ -61,13 +60,13 @@ class Dispatcher:
         if is_due := now >= watcher.due:
             watcher.read()
         if now >= self._look_due:
-            self._look_at_activity(tools)
-        decision = self._scheduler.decide(now, watcher.room, self._supply(tools))
+            self._look_at_activity(tools, now)
+        decision = self._scheduler.decide(now, watcher.room, self._supply(tools, now))
         self._carry_out(decision)
         jobs_running = decision.load + self._pool.out
         widest = max(jobs_running, min(decision.cap, 1 + self._most_tokens_out))
         if widest > max((tool.typed_width for tool in tools), default=math.inf):
-            self._log.blame.note_widened([tool.child or tool.pid for tool in tools])
+            services.blame.note_widened([tool.child or tool.pid for tool in tools])
         self._most_tokens_out = 0
         self._housekeep(now)  # after the decision, which a process is waiting for
         watcher.plan_next_reading(jobs_running, decision.short_of_memory, has_read=is_due)
@@ -80,21 +79,21 @@ class Dispatcher:
             timeouts.append(POLL_SECONDS)
         return min(timeouts)
 
-    def _supply(self, tools: list[BuildTool]) -> Supply:
+    def _supply(self, tools: list[BuildTool], now: float) -> Supply:
         services, scheduler, capacity = self._services, self._scheduler, self._services.capacity
         other_builds = self._sharing.begin() if self._sharing else ((), ())
         waiting = scheduler.waiting
         most_slots = self._pool.gather(capacity.cap, scheduler.slots.own_load, waiting)
         is_busy = bool(waiting or scheduler.started or self._pool.out)
         step_under_way = is_busy and self._steps.any_under_way()
-        self._log.blame.has_run_steps |= step_under_way
+        services.blame.has_run_steps |= step_under_way
         return Supply(
             cpus=capacity.cap,
             tokens_out=self._pool.out,
             tokens_offered=self._pool.offered,
             most_tokens_out=self._most_tokens_out,
             most_slots=most_slots,
-            most_jobs=min(capacity.most_jobs, services.disk.most_jobs(self._log.now)),
+            most_jobs=min(capacity.most_jobs, services.disk.most_jobs(now)),
             # A narrow make inside a wide ninja must not have the ninja's width to its credit.
             typed_width=min((t.typed_width for t in tools if t.is_widened), default=math.inf),
             has_token_client=any(tool.spends_tokens for tool in tools),
@@ -109,11 +108,8 @@ class Dispatcher:
         pool, server = self._pool, self._services.server
         for order, node in decision.orders:
             if handler := self._tree.handlers.get(node):
-                try:
+                with self._log.on_fault(handler.abandon):
                     handler.carry_out(order)
-                except Exception as error:
-                    self._log.own_fault(error)
-                    handler.abandon()
         for phase in self._scheduler.queue.phases if decision.is_tight else ():
             if isinstance(handler := self._tree.handlers.get(phase), PhaseSession):
                 handler.park()
@@ -133,18 +129,15 @@ class Dispatcher:
         self._most_tokens_out = max(self._most_tokens_out, were_out)
 
     def _poll(self, ninja: NinjaSession) -> bool:
-        try:
+        with self._log.on_fault(ninja.abandon):
             return ninja.poll()
-        except Exception as error:
-            self._log.own_fault(error)
-            ninja.abandon()
-            return False
+        return False
 
     @property
     def _look_due(self) -> float:
         return max(self._scheduler.stall.next_look, self._look_allowed)
 
-    def _look_at_activity(self, tools: list[BuildTool]) -> None:
+    def _look_at_activity(self, tools: list[BuildTool], now: float) -> None:
         pool, tree, scheduler = self._pool, self._tree, self._scheduler
         is_empty = isinstance(pool, OwnPool) and not pool.offered
         wants_token = is_empty and any(tool.may_want_token() for tool in tools)
@@ -159,9 +152,9 @@ class Dispatcher:
             holders = {member.pid for member in running}
             # With no slot of its own, a member of a pool is waiting for the other members.
             if holders or not self._sharing:
-                activity = self._probe.look(holders, tree.tasks)
-        self._look_allowed = self._log.now + (time.process_time() - began) / _LOOK_SHARE
-        scheduler.stall.observe(activity, wants_token, self._log.now)
+                activity = self._probe.look(holders, tree.tasks, self._services.server.pids())
+        self._look_allowed = now + (time.process_time() - began) / _LOOK_SHARE
+        scheduler.stall.observe(activity, wants_token, now)
 
     def _makes(self) -> list[int]:
         tools = self._tree.build_tools.values()

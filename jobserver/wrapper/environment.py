@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Sequence
 
 from jobserver.gate.launchers import DRIVERS, LAUNCHERS
@@ -46,9 +47,7 @@ def gate_variables(
         "JOBSERVER_GATE_LAUNCHERS": "/".join(LAUNCHERS),
         "JOBSERVER_GATE_COMPILERS": "/".join(compilers),
     }
-    folders = "." if "/" in command[0] else os.get_exec_path()
-    paths = (os.path.join(folder, command[0]) for folder in folders)
-    program = next((path for path in paths if os.access(path, os.X_OK)), "")
+    program = shutil.which(command[0]) or ""
     if is_foreign(program, libraries.gate):
         return variables
     items = {"LD_PRELOAD": libraries.gate}

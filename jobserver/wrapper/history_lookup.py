@@ -15,6 +15,7 @@ from jobserver.ninja.table import Table
 from jobserver.scheduler import Phase
 from jobserver.system import processes
 from jobserver.toolchains.commands import Invocation, device_link_output, is_probe
+from jobserver.wrapper.proc import arguments_of
 
 _VERSION = re.compile(r"(?<=[/-])\d+(?:\.\d+)*(?=/|$)")
 _MOST_NOTES = 4096
@@ -112,8 +113,7 @@ def _device_link_above(run: Invocation, pid: int) -> str:
     """The output of the `nvcc -dlink` that this phase is part of, or ""."""
     if run.tool == "nvlink" or any(name.endswith("/link.stub") for name in run.inputs):
         for above in itertools.islice(processes.ancestors(pid), _STEPS_TO_NVCC):
-            words = os.fsdecode(processes.read(f"/proc/{above}/cmdline", whole=True)).split("\0")
-            if output := device_link_output(words, run.cwd):
+            if output := device_link_output(arguments_of(above), run.cwd):
                 return output
     return ""
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from jobserver.system import processes
 from jobserver.system.resident import resident_by_process
+from jobserver.wrapper.proc import arguments_of
 
 _SCRIPT_SUFFIXES = (".py", ".pl", ".sh", ".js")
 
@@ -21,6 +22,6 @@ def largest_holder(victim: int, others_bytes: float) -> tuple[str, int]:
 
 def _name_of(pid: int) -> str:
     """Its program and its script. The rest of a command may hold secrets."""
-    words = os.fsdecode(processes.read(f"/proc/{pid}/cmdline")).split("\0")
-    scripts = [os.path.basename(word) for word in words[1:3] if word.endswith(_SCRIPT_SUFFIXES)]
+    words = arguments_of(pid)[1:3]
+    scripts = [os.path.basename(word) for word in words if word.endswith(_SCRIPT_SUFFIXES)]
     return " ".join([processes.program_of(pid), *scripts[:1]])

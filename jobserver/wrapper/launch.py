@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import signal
 import time
 from typing import TYPE_CHECKING
@@ -20,7 +21,7 @@ from jobserver.wrapper import command, environment
 from jobserver.wrapper.remote import Cluster, has_ungated_daemon
 from jobserver.wrapper.server import Server
 from jobserver.wrapper.settings import Settings
-from jobserver.wrapper.workspace import make_workspace, remove_workspace
+from jobserver.wrapper.workspace import make_workspace
 
 if TYPE_CHECKING:
     from jobserver.costs.history import History
@@ -45,7 +46,7 @@ class Launch:
         self.signals = command.Signals()
         cleanup.callback(self.signals.close)
         self.folder = folder = make_workspace()
-        cleanup.callback(remove_workspace, folder)
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         self.pool: Pool = outer_pool or OwnPool(folder)
         if isinstance(self.pool, OuterPool):
             self.janitor = command.Janitor(folder, None, None)

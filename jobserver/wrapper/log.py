@@ -1,38 +1,28 @@
-"""The build's clock, and everything that the wrapper records or says while the build runs."""
+"""Everything that the wrapper records or says while the build runs."""
 
-import time
+import contextlib
+from collections.abc import Callable, Iterator
 
 from jobserver.errors import describe_fault
 from jobserver.messages import say
-from jobserver.wrapper.blame import Blame
+from jobserver.wrapper.clock import Clock
 from jobserver.wrapper.recorder import Journal
 
 
 class Log:
-    def __init__(self, journal: Journal | None, began: float, verbosity: int) -> None:
+    def __init__(self, journal: Journal | None, clock: Clock, verbosity: int) -> None:
         self.journal = journal  # None once the run's record is closed
-        self.now = 0.0  # seconds since the start, as of the last `tick`
-        self.interrupted = False  # by a signal or the time limit
-        self.blame = Blame()
-        self.governed_cpu_seconds = 0.0
-        self._began = began
+        self._clock = clock
         self._verbosity = verbosity
         self._said: set[str] = set()
 
-    def tick(self) -> float:
-        self.now = time.monotonic() - self._began
-        return self.now
-
-    def skip_suspended_time(self) -> None:
-        self._began = time.monotonic() - self.now
-
     def record(self, event: str, **fields: object) -> None:
         if self.journal:
-            self.journal.write(self.now, event, fields)
+            self.journal.write(self._clock.now, event, fields)
 
     def flush(self) -> None:
         if self.journal:
-            self.journal.flush(self.now)
+            self.journal.flush(self._clock.now)
 
     def warn(self, line: str, topic: str = "") -> None:
         """Only the first warning on each topic is given."""
@@ -47,3 +37,12 @@ class Log:
 
     def own_fault(self, error: Exception) -> None:
         self.warn(f"{describe_fault(error)}. One process now runs unwatched.", "fault")
+
+    @contextlib.contextmanager
+    def on_fault(self, abandon: Callable[[], None]) -> Iterator[None]:
+        """An error in our code for one process costs that process, never the wrapper."""
+        try:
+            yield
+        except Exception as error:
+            self.own_fault(error)
+            abandon()

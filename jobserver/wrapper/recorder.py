@@ -10,6 +10,7 @@ from jobserver.journal.label import label_of
 from jobserver.journal.tally import Tally
 from jobserver.messages import say
 from jobserver.system.limits.cpu import cpu_limit
+from jobserver.system.subprocesses import CLOSING_BYTES, module_command
 from jobserver.wrapper.companion import Companion
 from jobserver.wrapper.settings import Settings
 
@@ -112,8 +113,6 @@ class Journal:
         if journal is None or not (folder or wants_bottlenecks):
             return []
         import subprocess
-
-        from jobserver.system.subprocesses import CLOSING_BYTES, module_command
 
         allowance = 0 if folder else CLOSING_BYTES  # a report may take what the build had
         try:

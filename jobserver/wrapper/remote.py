@@ -2,19 +2,18 @@
 
 import contextlib
 import os
-import re
+import sys
 import time
 
 from jobserver.system import processes
 from jobserver.units import format_count
+from jobserver.wrapper.proc import all_pids
 
 _SECONDS_TO_ANSWER = 2.0
 _SECONDS_BETWEEN_QUESTIONS = 2.0
 _DAEMON_ADDRESS = ("SCCACHE_SERVER_PORT", "SCCACHE_SERVER_UDS")
 _SYSTEM_HOSTS = ("/etc/distcc/hosts", "/usr/local/etc/distcc/hosts")
 _PACKAGED_HOSTS = {b"127.0.0.1", b"localhost", b"+zeroconf"}  # there when nobody has set distcc up
-# In TOML or JSON, and not in a comment.
-_SCHEDULER_URL = r"""^[^#\n]*?\bscheduler_url["']?\s*[=:]\s*["'](https?://[^"'\s]+)"""
 
 
 class Cluster:
@@ -67,10 +66,9 @@ class Cluster:
 
 def has_ungated_daemon(gate: str) -> bool:
     """Whether the sccache daemon that this build will use is already running, without `gate`."""
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in all_pids():
         if processes.program_of(pid) == "sccache":
-            entries = os.fsdecode(processes.read(f"/proc/{pid}/environ", whole=True)).split("\0")
-            its = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+            its = processes.environment_of(pid)
             is_ours = all(its.get(name) == os.environ.get(name) for name in _DAEMON_ADDRESS)
             if is_ours and os.fsencode(gate) not in processes.read(f"/proc/{pid}/maps", whole=True):
                 return True
@@ -97,12 +95,21 @@ def _ask_distcc() -> int:
 def _scheduler_url() -> str:
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     path = os.environ.get("SCCACHE_CONF", os.path.join(folder, "sccache/config"))
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            found = re.search(_SCHEDULER_URL, file.read(), re.MULTILINE)
-    except OSError:
+    if not (config := processes.read(path, whole=True)):  # the parsers are slow to import
         return ""
-    return found[1] if found else ""
+    import json
+
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        text = config.decode("utf-8-sig")
+        settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        url = str(settings["dist"]["scheduler_url"])
+    except (ValueError, LookupError, TypeError):
+        return ""
+    return url if url.startswith(("http://", "https://")) else ""
 
 
 def _ask_scheduler(url: str) -> tuple[int, int] | None:

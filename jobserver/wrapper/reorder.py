@@ -46,11 +46,10 @@ class Reordering:
         self.fd = self._pipe.fileno()
 
     def read(self) -> bool:
-        """Call when `fd` is readable. True once the answer is whole, and `fd` is closed."""
+        """Call when `fd` is readable. True once the answer is whole."""
         if chunk := os.read(self.fd, 1 << 20):
             self._output += chunk
             return False
-        self._pipe.close()
         if self._process.wait() == 0:
             answer = json.loads(self._output)
             self.places = Table(3, bytes.fromhex(answer["places"]))
@@ -65,8 +64,7 @@ class Reordering:
     def has_compile_after_step(self) -> bool:
         return any(stretch and ROLES[role] == COMPILE for _, stretch, role in self.places)
 
-    def cancel(self) -> None:
-        """Does nothing once `read` has given its answer."""
+    def close(self) -> None:
         self._process.kill()
         self._pipe.close()
         self._process.wait()

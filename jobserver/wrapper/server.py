@@ -9,7 +9,6 @@ import select
 import socket
 import struct
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
@@ -46,7 +45,7 @@ class Connection:
             self.socket.send(encode(*fields), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
-Greeter = Callable[[Connection, list[str], int], None]
+Greeter = Callable[[Connection, list[str], int], None]  # with its first packet, and that one's size
 
 
 class Server:
@@ -57,14 +56,12 @@ class Server:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         self.path = path
         self.connections: dict[int, Connection] = {}
-        self.pids: Counter[int] = Counter()  # of the connections
         self.capacity = 0
         self._user = real_user()
         self._has_news = False
         self._greet: Greeter = lambda *_: None
         self._on_fault: Callable[[Exception], None] = lambda _: None
         self._callbacks: dict[int, Callable[[], None]] = {}
-        self._from_threads: list[Callable[[], None]] = []
         self._poll = select.epoll()
         self._buffer = memoryview(bytearray(MAX_PACKET))
         # The abstract name serves if a step deletes the file, or a sandbox hides it.
@@ -81,14 +78,14 @@ class Server:
         for fd, listener in self._listeners.items():
             self.watch(fd, functools.partial(self._accept, listener))
 
+    def pids(self) -> set[int]:
+        """The processes that are connected."""
+        return {connection.pid for connection in self.connections.values()}
+
     def watch(self, fd: int, callback: Callable[[], None], owner: Connection | None = None) -> None:
         if fd not in self._callbacks:
             self._poll.register(fd, select.EPOLLIN)
         self._callbacks[fd] = functools.partial(self._guard, owner, callback) if owner else callback
-
-    def callable_from_thread(self, callback: Callable[[], None]) -> Callable[[], None]:
-        """A function that has the event loop call `callback`, on its next turn."""
-        return lambda: self._from_threads.append(callback)
 
     def unwatch(self, fd: int) -> None:
         if self._callbacks.pop(fd, None):
@@ -98,8 +95,6 @@ class Server:
         """Handle what is ready, until something calls for a decision or time runs out."""
         deadline = time.monotonic() + timeout
         self._has_news = False
-        while self._from_threads:
-            self._from_threads.pop(0)()
         while self.handle_ready(timeout) and not self._has_news:
             if (timeout := deadline - time.monotonic()) <= 0:
                 return
@@ -151,7 +146,6 @@ class Server:
             self._drop_silent()
         connection = self.connections[accepted.fileno()] = Connection(accepted, pid)
         self._poll.register(accepted, select.EPOLLIN)
-        self.pids[pid] += 1
         self._guard(connection, functools.partial(self._receive, connection))
 
     def _drop_silent(self) -> None:
@@ -181,10 +175,7 @@ class Server:
             stated = parse_number(fields.pop(0)) if fields[0].isdigit() and fields[1:] else 0
             senders = (data for _, kind, data in extra if kind == socket.SCM_CREDENTIALS)
             sender = next((_CREDENTIALS.unpack(data)[0] for data in senders), stated)
-            if not connection.pid:
-                self._forget_pid(connection)
-                connection.pid = sender
-                self.pids[sender] += 1
+            connection.pid = connection.pid or sender
             if connection.listener:
                 self._has_news |= connection.listener.on_message(fields, sender)
                 return
@@ -201,16 +192,10 @@ class Server:
     def drop(self, connection: Connection) -> None:
         if not self.connections.pop(connection.socket.fileno(), None):
             return
-        self._forget_pid(connection)
         self._poll.unregister(connection.socket)
         connection.socket.close()
         if connection.listener:
             self._has_news |= connection.listener.on_close()
-
-    def _forget_pid(self, connection: Connection) -> None:
-        self.pids[connection.pid] -= 1
-        if not self.pids[connection.pid]:
-            del self.pids[connection.pid]
 
     def close(self) -> None:
         for listener in self._listeners.values():

@@ -1,10 +1,9 @@
 """Tells whether a step is running: a job that is neither a compile nor a link."""
 
-import os
-
 from jobserver.scheduler import Role
 from jobserver.system import processes
 from jobserver.toolchains.drivers import is_compile
+from jobserver.wrapper.proc import arguments_of
 from jobserver.wrapper.sessions.jobs import JobSession
 from jobserver.wrapper.sessions.make import MakeSession
 from jobserver.wrapper.tree import Tree
@@ -22,9 +21,9 @@ class Steps:
         known, self._compiles = self._compiles, set()
         for member in self._tree.members.values():
             if isinstance(member, JobSession):
-                if member.job.place.role is Role.COMPILE:
+                if member.node.place.role is Role.COMPILE:
                     compiling.add(member.slot_name)
-                elif member.job.place.role is Role.STEP and member.node.has_begun:
+                elif member.node.place.role is Role.STEP and member.node.has_begun:
                     steps.add(member.id)
             elif member.spends_tokens and not isinstance(member, MakeSession):
                 compiling.add(member.slot_name)
@@ -41,5 +40,5 @@ class Steps:
 
 
 def _command_of(pid: int) -> str:
-    words = os.fsdecode(processes.read(f"/proc/{pid}/cmdline", whole=True)).split("\0")
+    words = arguments_of(pid)
     return words[2] if words[1:2] == ["-c"] and "sh" in words[0][-2:] else " ".join(words)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterable
 
@@ -21,6 +22,12 @@ _ANY_DRAFT = (
     r".*(?:-[0-9a-f]{8}[^/]*\.tmp|\.tmp[0-9a-f]{7}|/\.mold-\w{6})$"
     r"|.*/(?:rmeta|rustc)[0-9A-Za-z]{6}(?=/(?:full|lib|stub)\.rmeta$|/symbols\.o$)"
 )
+_FOLDER_PREFIX = "jobserver-"
+
+
+def without_our_folder(folder: str) -> str:
+    """The TMPDIR that the build gave, if `folder` is one that we made in it for a link."""
+    return re.sub(rf"/{_FOLDER_PREFIX}[0-9a-f]{{8}}$", "", folder)
 
 
 class Traces:
@@ -57,7 +64,7 @@ class Traces:
         """For a link whose helpers, such as lto-wrapper, would get no time to remove theirs."""
         if not self._temporaries and _shares_our_paths(pid):
             parent = processes.environment_of(pid).get("TMPDIR", "/tmp")
-            folder = os.path.join(parent, f"jobserver-{os.urandom(4).hex()}")
+            folder = os.path.join(parent, _FOLDER_PREFIX + os.urandom(4).hex())
             with contextlib.suppress(OSError):
                 if os.path.isabs(folder):
                     os.mkdir(folder, 0o700)
@@ -70,8 +77,6 @@ class Traces:
 
     def remove_drafts(self) -> None:
         """Only once it is dead."""
-        import shutil
-
         for folder, name in map(os.path.split, self._run.outputs):
             stem, suffix = map(re.escape, os.path.splitext(name))
             draft = re.compile(

@@ -5,36 +5,39 @@ A process names its slot in JOBSERVER_JOB. That is the id of the nearest session
 """
 
 import itertools
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Protocol
 
 from jobserver.scheduler import Job, Node, Order, Phase, Scheduler, State
 from jobserver.system import processes
-from jobserver.wrapper.log import Log
+from jobserver.wrapper.clock import Clock
 
 _MOST_DEPARTED = 512
 
 
-class Handler(Protocol):
-    """Whoever carries out the scheduler's orders for one node."""
+class Handler:
+    """Answers for one of the scheduler's nodes. Only that of a phase is measured or signalled."""
 
     id: str
+    mapped = 0  # bytes of code
 
     def carry_out(self, order: Order) -> None: ...
+
+    def measure(self) -> None: ...
+
+    def signal(self, number: int) -> None: ...
 
     def abandon(self) -> None:
         """Our own code has failed on it. Let its process go on without us."""
 
 
-class Watched(Handler, Protocol):
-    """The handler of a phase, whose memory the watcher reads."""
+class _TokenJob(Node):
+    """A job that a make has paid for. It is in the tree only while it has children."""
 
-    mapped: int  # bytes of code
-
-    def measure(self) -> None: ...
-
-    def signal(self, number: int) -> None: ...
+    def __init__(self, make: Node, name: str) -> None:
+        super().__init__()
+        self.make, self.name, self.state = make, name, State.RUNNING
+        make.token_jobs.add(self)
 
 
 class Member(Protocol):
@@ -54,18 +57,15 @@ class Member(Protocol):
 class Tree:
     """Knows every session by its id, and who answers for each of the scheduler's nodes."""
 
-    def __init__(self, scheduler: Scheduler, log: Log) -> None:
+    def __init__(self, scheduler: Scheduler, clock: Clock) -> None:
         self.members: dict[str, Member] = {}
         self.build_tools: dict[str, Member] = {}  # the members that start jobs
         self.tasks: dict[int, list[Member]] = {}  # the Python API's members, by process
         self.handlers: dict[Node, Handler] = {}
-        self.watched: dict[Node, Watched] = {}
         self.helpers: set[int] = set()  # our own children, which are no part of the build
-        self._scheduler = scheduler
-        self._log = log
-        self._departed: OrderedDict[str, Member] = OrderedDict()
-        self._token_jobs: dict[str, Node] = {}
-        self._token_job_names: dict[Node, str] = {}
+        self.is_interrupted = False  # by a signal or the time limit
+        self._scheduler, self._clock = scheduler, clock
+        self._departed: dict[str, Member] = {}  # the oldest first
         self._serials = itertools.count(1)
 
     def new_id(self) -> str:
@@ -99,23 +99,21 @@ class Tree:
         return owner in self.members and (not pid or processes.exists(pid))
 
     def attach(self, node: Node, handler: Handler, slot_name: str, pid: int) -> None:
-        self._scheduler.add(node, self._slot(slot_name, pid), self._log.now)
+        self._scheduler.add(node, self._slot(slot_name, pid), self._clock.now)
         self.handlers[node] = handler
 
     def detach(self, node: Node) -> None:
         parent = node.parent
         self.handlers.pop(node, None)
-        self.watched.pop(node, None)
-        self._scheduler.remove(node, self._log.now)
-        if parent in self._token_job_names and parent.make and not parent.children:
+        self._scheduler.remove(node, self._clock.now)
+        if parent and parent.make and not parent.children:
             parent.make.token_jobs.remove(parent)
-            del self._token_jobs[self._token_job_names.pop(parent)]
 
     def forget(self, member: Member) -> None:
         self.build_tools.pop(member.id, None)
         self._departed[member.id] = self.members.pop(member.id)
         if len(self._departed) > _MOST_DEPARTED:
-            self._departed.popitem(last=False)
+            del self._departed[next(iter(self._departed))]
 
     def _slot(self, name: str, pid: int) -> Node:
         member = self.members.get(name.partition(".")[0])
@@ -126,12 +124,8 @@ class Tree:
         if not member.spends_tokens:
             return member.node
         name = name if "." in name else f"{name}.{pid}"
-        if name not in self._token_jobs:
-            node = self._token_jobs[name] = Node()
-            node.make, node.state = member.node, State.RUNNING
-            member.node.token_jobs.add(node)
-            self._token_job_names[node] = name
-        return self._token_jobs[name]
+        known = (j for j in member.node.token_jobs if isinstance(j, _TokenJob) and j.name == name)
+        return next(known, None) or _TokenJob(member.node, name)
 
     def _task_around(self, pid: int, named: Node | None) -> Node | None:
         """A task cannot change its process's environment, so it is found by ancestry instead."""

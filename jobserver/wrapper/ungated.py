@@ -8,8 +8,6 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
 from jobserver.costs.records import STEP, Variant, curve_to_points
 from jobserver.scheduler import Kind, Order, Phase, Scheduler, Standing, State
@@ -17,48 +15,44 @@ from jobserver.system import processes
 from jobserver.system.executables import is_static
 from jobserver.system.resident import resident, resident_by_process
 from jobserver.toolchains.commands import PREPROCESSOR, describe_phase, describe_step
-from jobserver.toolchains.programs import BUILD_TOOLS, Programs, named
+from jobserver.toolchains.programs import BUILD_TOOLS, named
 from jobserver.toolchains.table import Tool
-from jobserver.wrapper.daemons import DaemonCheck
+from jobserver.wrapper.clock import Clock
 from jobserver.wrapper.history_lookup import HistoryLookup, variant_of
+from jobserver.wrapper.launch import Launch
 from jobserver.wrapper.log import Log
-from jobserver.wrapper.tree import Tree
+from jobserver.wrapper.proc import arguments_of, folder_of
+from jobserver.wrapper.tree import Handler, Tree
 from jobserver.wrapper.usage import Gauge
-
-if TYPE_CHECKING:
-    import psutil
 
 _WAY_TO_THE_GATE = 2.0  # seconds that a process may take to get there, on a crowded machine
 _NO_LONGER_SMALL = 4 << 20  # a step or its worker is watched from this size at the earliest
 _HEAVY = 64 << 20  # and remembered from this one
 
 
-class UngatedProcess:
+class UngatedProcess(Handler):
     """A compiler with its descendants, or for a step all the processes of its job."""
 
-    def __init__(
-        self, owner: "Ungated", root: int, main: "psutil.Process", phase: Phase, name: str
-    ) -> None:
+    def __init__(self, owner: "Ungated", root: int, main: int, phase: Phase, name: str) -> None:
         self.id = name
         self.root = root
         self.main = main  # the phase is named after it, and ends with it
         self.phase = phase
-        self.mapped = 0
         self.width = 1
-        self.stopped: list[psutil.Process] = []
+        self.stopped: dict[int, float | None] = {}  # when each began, by its pid
         self.gauge = Gauge(owner.scheduler, phase)
         if phase.kind is Kind.WORKER:
             self.gauge.parent = processes.parent_of(root)
         self._owner = owner
-        self._pids = [main.pid]
+        self._pids = [main]
 
     def measure(self) -> None:
-        owner = self._owner
+        owner, connected = self._owner, self._owner.connected()
         below = processes.descendants(self.root, except_below=owner.by_root)
-        self._pids = below if self.root in owner.connected() else [self.root, *below]
-        if not set(below).isdisjoint(owner.connected()):
+        self._pids = below if self.root in connected else [self.root, *below]
+        if not set(below).isdisjoint(connected):
             self.abandon()  # it has gated children, which must not be stopped with it
-        elif resident(self.main.pid) and self.gauge.read(self._pids, owner.log.now):
+        elif resident(self.main) and self.gauge.read(self._pids, owner.clock.now):
             self.mapped = self.gauge.mapped
             owner.adopt_workers(self.phase, self.gauge.sizes, self.root)
         else:
@@ -73,47 +67,40 @@ class UngatedProcess:
         self._owner.log.explain(f"{order.value} {self.phase.tool} of {self.phase.source}")
 
     def signal(self, number: int) -> None:
-        import psutil
-
-        targets, self.stopped = self.stopped, []
+        targets, self.stopped = self.stopped, {}
         if number == signal.SIGSTOP:
-            for pid in set(self._pids) - {process.pid for process in targets}:
-                with contextlib.suppress(psutil.Error):
-                    targets.append(psutil.Process(pid))
-            self.stopped = targets
+            self.stopped = targets = {pid: _start_of(pid) for pid in self._pids} | targets
         self._owner.report_stopped()
-        for process in targets:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)  # psutil refuses a pid that has been reused
+        for pid, start in targets.items():
+            if start is not None and start == _start_of(pid):  # or the pid has been reused
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
 
 
 class Ungated:
-    """Finds them. `on_stopped` is told which pids to resume, should the wrapper be killed."""
+    """Finds them, and follows each until it ends."""
 
     def __init__(
         self,
+        launch: Launch,
         scheduler: Scheduler,
         tree: Tree,
+        clock: Clock,
         log: Log,
         lookup: HistoryLookup,
-        programs: Programs,
-        gated: bool,
-        connected: Callable[[], Collection[int]],
-        on_stopped: Callable[[list[int]], None],
     ) -> None:
-        self.scheduler, self.log, self.connected = scheduler, log, connected
+        self.scheduler, self.clock, self.log = scheduler, clock, log
+        self.connected = launch.server.pids
         self.by_root: dict[int, UngatedProcess] = {}
         self.cpu_seconds = 0.0
         self.peak_bytes = 0.0
-        self._tree, self._lookup, self._programs = tree, lookup, programs
-        self._gated = gated
-        self._on_stopped = on_stopped
-        self._daemons = DaemonCheck(programs, log)
+        self._launch, self._tree, self._lookup = launch, tree, lookup
+        self._programs = launch.settings.programs
 
     def scan(self, step_bytes: float) -> int:
         """Adopt what matters. Returns the bytes held by the rest of the tree and the wrapper."""
         tree, connected = self._tree, self.connected()
-        measured = {m.pid for m in tree.members.values() if m.node in tree.watched}
+        measured = {m.pid for m in tree.members.values() if isinstance(m.node, Phase)}
         measured -= set(tree.tasks)
         rest, queue = [], [(os.getpid(), False)]
         for pid, is_job in queue:
@@ -140,17 +127,11 @@ class Ungated:
             pid for pid, size in sizes.items() if size > _NO_LONGER_SMALL and pid not in parents
         ]
         if len(workers) > 1 or step.standing is Standing.AWAITED:
-            import psutil
-
-            step.standing = Standing.AWAITED
+            step.standing, tool = Standing.AWAITED, f"worker of {step.tool}"
             for pid in set(workers) - {root}:
-                with contextlib.suppress(psutil.Error):
-                    tool, main = f"worker of {step.tool}", psutil.Process(pid)
-                    self._adopt(pid, main, tool, step.source, step.variant, Kind.WORKER)
+                self._adopt(pid, pid, tool, step.source, step.variant, Kind.WORKER)
 
-    def note_sizes(self, outside: float) -> None:
-        """`outside` is the memory of processes that are no part of the build."""
-        self._daemons.note_outside_memory(outside)
+    def note_sizes(self) -> None:
         held = sum(each.phase.size for each in self.by_root.values())
         self.peak_bytes = max(self.peak_bytes, held)
 
@@ -162,37 +143,38 @@ class Ungated:
     def end(self, ended: UngatedProcess, learn: bool) -> None:
         phase, used = ended.phase, ended.gauge.total
         ended.signal(signal.SIGCONT)
-        curve = self.scheduler.conclude(phase, self.log.now) if learn else None
+        curve = self.scheduler.conclude(phase, self.clock.now) if learn else None
         if curve and (phase.kind is not Kind.STEP or curve.peak > _HEAVY):
             # We cannot see how it ended, so it may only raise what the history says.
             self._lookup.keep(phase, curve, finished=False, width=ended.width)
         self.cpu_seconds += used.ran * learn
         points = curve_to_points(curve) if curve else []
-        about = {"cpu_seconds": used.ran, "interrupted": learn and self.log.interrupted}
+        about = {"cpu_seconds": used.ran, "interrupted": learn and self._tree.is_interrupted}
         self.log.record("end", id=ended.id, status=None, curve=points, **about)
         self._tree.detach(phase)
         del self.by_root[ended.root]
 
     def report_stopped(self) -> None:
-        self._on_stopped([p.pid for each in self.by_root.values() for p in each.stopped])
+        """So that they are resumed if the wrapper is killed."""
+        self._launch.janitor.tell(pid for each in self.by_root.values() for pid in each.stopped)
 
     def resume_all(self) -> None:
         for each in self.by_root.values():
             each.signal(signal.SIGCONT)
 
     def _adopt_compiler(self, pid: int, tool: Tool, size: int) -> bool:
-        import psutil
-
         if not set(processes.descendants(pid)).isdisjoint(self.connected()):
             return False
-        try:
-            main = psutil.Process(pid)
-            run = describe_phase(tool, main.cmdline()[1:], _cwd_of(main))
-            variant = variant_of(run, os.path.realpath(f"/proc/{pid}/exe"))
-            why = self._why_ungated(main) if self._gated else None
-        except (psutil.Error, OSError):
+        words, gated = arguments_of(pid), self._launch.gate
+        if not any(words):  # it has ended
             return False
-        if run.is_query or (self._gated and not why and size < _HEAVY):
+        run = describe_phase(tool, words[1:], folder_of(pid) or "/")
+        try:
+            variant = variant_of(run, os.path.realpath(f"/proc/{pid}/exe"))
+        except OSError:
+            return False
+        why = _why_ungated(pid) if gated else None
+        if run.is_query or (gated and not why and size < _HEAVY):
             return False
         if why:
             self.log.warn(
@@ -201,7 +183,7 @@ class Ungated:
                 topic=why[0],
             )
         kind = Kind.LIGHT if run.tool == PREPROCESSOR else Kind.COMPILE
-        adopted = self._adopt(pid, main, run.tool, self._lookup.source_of(run, ""), variant, kind)
+        adopted = self._adopt(pid, pid, run.tool, self._lookup.source_of(run, ""), variant, kind)
         # With no job to tell of them, these are the architectures of one `nvcc --threads`.
         siblings = [s for s in self.by_root.values() if s.phase.source == adopted.phase.source]
         for sibling in siblings:
@@ -209,8 +191,6 @@ class Ungated:
         return True
 
     def _adopt_step(self, root: int, least_bytes: float) -> bool:
-        import psutil
-
         pids = [root, *processes.descendants(root)]
         sizes = {pid: memory.own for pid, memory in resident_by_process(pids).items()}
         if sum(sizes.values()) < least_bytes or not set(pids[1:]).isdisjoint(self.connected()):
@@ -218,30 +198,26 @@ class Ungated:
         names = {pid: processes.program_of(pid) for pid in pids}
         if any(named(BUILD_TOOLS, name) or self._programs.tool(name) for name in names.values()):
             return False
-        try:
-            largest = max(sizes, key=lambda pid: sizes[pid])
-            # A worker runs the same program as the process that forked it, which is the step.
-            while names.get(parent := processes.parent_of(largest)) == names[largest]:
-                largest = parent
-            main = psutil.Process(largest)
-            source = self._lookup.history.key_of(describe_step(main.cmdline(), _cwd_of(main)))
-        except psutil.Error:
+        main = max(sizes, key=lambda pid: sizes[pid])
+        # A worker runs the same program as the process that forked it, which is the step.
+        while names.get(parent := processes.parent_of(main)) == names[main]:
+            main = parent
+        if main in self.connected() or not any(words := arguments_of(main)):
             return False
-        if main.pid in self.connected():
-            return False
-        self._adopt(root, main, names[main.pid], source, Variant(compiler=STEP), Kind.STEP)
+        source = self._lookup.history.key_of(describe_step(words, folder_of(main) or "/"))
+        self._adopt(root, main, names[main], source, Variant(compiler=STEP), Kind.STEP)
         return True
 
     def _adopt(
-        self, root: int, main: "psutil.Process", tool: str, source: str, how: Variant, kind: Kind
+        self, root: int, main: int, tool: str, source: str, how: Variant, kind: Kind
     ) -> UngatedProcess:
         remembered = self._lookup.curve_of_phase(source, tool, how)
         phase = Phase(
             tool, source, how, kind=kind, restartable=False, gated=False, remembered=remembered
         )
         adopted = self.by_root[root] = UngatedProcess(self, root, main, phase, self._tree.new_id())
-        self.scheduler.adopt(phase, self.log.now, age=_age_of(main))
-        self._tree.handlers[phase] = self._tree.watched[phase] = adopted
+        self.scheduler.adopt(phase, self.clock.now, age=_age_of(main))
+        self._tree.handlers[phase] = adopted
         self.log.record(
             "phase",
             id=adopted.id,
@@ -258,32 +234,30 @@ class Ungated:
         self.log.record(Order.START.value, id=adopted.id)
         return adopted
 
-    def _why_ungated(self, main: "psutil.Process") -> tuple[str, str] | None:
-        """The cause and the fix, or None if it may still be on its way to the gate."""
-        maps = processes.read(f"/proc/{main.pid}/maps", whole=True)
-        if not maps:
-            is_alive = resident(main.pid)
-            return ("it runs as another user", "Start jobserver as that user") if is_alive else None
-        if is_static(f"/proc/{main.pid}/exe"):
-            return "it is statically linked", "Use a dynamically linked build of it"
-        if b"/libc" in maps and not processes.has_gate(main.pid):
-            return (
-                "a program above it dropped LD_PRELOAD where we could not put it back",
-                "Put `jobserver` after that program",
-            )
-        is_late = _age_of(main) > _WAY_TO_THE_GATE
-        return ("it cannot reach our socket", "Run it outside its sandbox") if is_late else None
+
+def _why_ungated(pid: int) -> tuple[str, str] | None:
+    """The cause and the fix, or None if it may still be on its way to the gate."""
+    maps = processes.read(f"/proc/{pid}/maps", whole=True)
+    if not maps:
+        is_alive = resident(pid)
+        return ("it runs as another user", "Start jobserver as that user") if is_alive else None
+    if is_static(f"/proc/{pid}/exe"):
+        return "it is statically linked", "Use a dynamically linked build of it"
+    if b"/libc" in maps and not processes.has_gate(pid):
+        return (
+            "a program above it dropped LD_PRELOAD where we could not put it back",
+            "Put `jobserver` after that program",
+        )
+    is_late = _age_of(pid) > _WAY_TO_THE_GATE
+    return ("it cannot reach our socket", "Run it outside its sandbox") if is_late else None
 
 
-def _cwd_of(process: "psutil.Process") -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{process.pid}/cwd")
-    return "/"
+def _start_of(pid: int) -> float | None:
+    """In seconds since the machine's start. None if it has ended."""
+    status = processes.status_of(pid)
+    return int(status[19]) / os.sysconf("SC_CLK_TCK") if status else None
 
 
-def _age_of(process: "psutil.Process") -> float:
-    import psutil
-
-    # psutil's time of boot is in whole seconds, so its error has to be taken out again.
-    since_boot = process.create_time() - psutil.boot_time()
-    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot)
+def _age_of(pid: int) -> float:
+    start = _start_of(pid)
+    return 0.0 if start is None else max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - start)

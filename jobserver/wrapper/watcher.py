@@ -3,17 +3,11 @@
 import math
 import time
 
-from jobserver.scheduler import Kind, MemoryReading, Room, Scheduler, tuning
+from jobserver.scheduler import Kind, MemoryReading, Room, tuning
 from jobserver.scheduler.budget import room_for
-from jobserver.system.limits import FILL_RATE, MemoryMeter
-from jobserver.system.limits.chosen import ChosenMemory
+from jobserver.system.limits import FILL_RATE
 from jobserver.units import format_duration
-from jobserver.wrapper.capacity import Capacity
-from jobserver.wrapper.guards import Guards
-from jobserver.wrapper.log import Log
-from jobserver.wrapper.tree import Tree
-from jobserver.wrapper.ungated import Ungated
-from jobserver.wrapper.usage import Temporaries
+from jobserver.wrapper.services import Services
 
 _SCAN_SHARE = 0.003  # of one CPU
 _SCAN_SHARE_WITHOUT_GATE = 0.05
@@ -27,26 +21,15 @@ _MOST_OVERDUE = 5  # on a far slower machine, every file would be
 
 
 class Watcher:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        tree: Tree,
-        log: Log,
-        capacity: Capacity,
-        meter: MemoryMeter,
-        chosen: ChosenMemory,
-        ungated: Ungated,
-        temporaries: Temporaries,
-        guards: Guards,
-        gated: bool,
-    ) -> None:
+    def __init__(self, services: Services) -> None:
         self.room = Room(0.0)
         self.due = 0.0  # the time of the next reading
-        self._scheduler, self._tree, self._log, self._capacity = scheduler, tree, log, capacity
-        self._meter, self._chosen = meter, chosen
-        self._ungated, self._temporaries, self._guards = ungated, temporaries, guards
+        self._services, self._scheduler, self._clock = services, services.scheduler, services.clock
+        self._capacity, self._handlers = services.capacity, services.tree.handlers
+        self._meter, self._chosen = services.launch.meter, services.settings.memory
+        gated = services.launch.gate
         self._scan_share = _SCAN_SHARE if gated else _SCAN_SHARE_WITHOUT_GATE
-        self._scan_due = _SOONEST_SCAN if gated and chosen.cap_bytes is None else 0.0
+        self._scan_due = _SOONEST_SCAN if gated and self._chosen.cap_bytes is None else 0.0
         self._scan_allowed = 0.0
         self._rest_of_tree = 0  # bytes of the build's processes that are no phases
         self._unexplained_at_scan: float | None = None
@@ -56,6 +39,7 @@ class Watcher:
         self._overdue: set[str] = set()
 
     def read(self) -> None:
+        services, now = self._services, self._clock.now
         found, held = self._meter.read(), self._measure()
         limit = min(found.limit_bytes, self._chosen.cap_bytes or math.inf)
         if self._wants_scan(found.limit_bytes - found.free_bytes - held, limit):
@@ -65,25 +49,20 @@ class Watcher:
         free: float = found.free_bytes
         limit, source = found.limit_bytes, found.source
         outside = found.limit_bytes - found.free_bytes - held - self._rest_of_tree
-        self._ungated.note_sizes(outside)
-        if free < limit * tuning.NOTABLE and self._log.now >= self._swap_due:
-            self._swap, self._swap_due = (
-                self._meter.free_swap_bytes(),
-                self._log.now + _SWAP_SECONDS,
-            )
+        services.daemons.note_outside_memory(outside, now)
+        services.ungated.note_sizes()
+        if free < limit * tuning.NOTABLE and now >= self._swap_due:
+            self._swap, self._swap_due = self._meter.free_swap_bytes(), now + _SWAP_SECONDS
         swap = self._swap
         if swap:  # a page on its way there has left its process, but is still in memory
             outside -= sum(max(0, p.trace.peak - p.size) for p in self._scheduler.started)
         if (cap := self._chosen.cap_bytes) and cap - held - self._rest_of_tree < free:
             free, limit, source = cap - held - self._rest_of_tree, cap, self._chosen.source
             outside = swap = 0
-        watched = self._tree.watched
-        code = sum(
-            {phase.tool: watched[phase].mapped for phase in self._scheduler.started}.values()
-        )
-        temporaries = self._temporaries.bytes_held(self._log.now)
+        code = sum({p.tool: self._handlers[p].mapped for p in self._scheduler.started}.values())
+        temporaries = services.temporaries.bytes_held(now)
         fill_rate = FILL_RATE * min(self._capacity.real_cpus, self._capacity.cap)
-        ceiling = self._guards.ceiling(found, held, self._log.now)
+        ceiling = services.guards.ceiling(found, held, now)
         reading = MemoryReading(free, limit, fill_rate, code, outside, swap, temporaries, ceiling)
         self.room = room_for(reading, held)
         self._record(held, source)
@@ -96,15 +75,14 @@ class Watcher:
         interval = self._scheduler.next_reading(fill_rate, jobs_running > max(1, phases))
         if self._unexplained_changed:
             interval = min(interval, tuning.SHORTEST_INTERVAL)
-        self.due = min(self._log.now + interval, self._scan_due, math.inf if has_read else self.due)
+        self.due = min(
+            self._clock.now + interval, self._scan_due, math.inf if has_read else self.due
+        )
 
     def _measure(self) -> float:
-        for watched in [self._tree.watched[phase] for phase in self._scheduler.started]:
-            try:
-                watched.measure()
-            except Exception as error:
-                self._log.own_fault(error)
-                watched.abandon()
+        for handler in [self._handlers[phase] for phase in self._scheduler.started]:
+            with self._services.log.on_fault(handler.abandon):
+                handler.measure()
         return sum(phase.size for phase in self._scheduler.started)
 
     def _wants_scan(self, unexplained: float, limit: float) -> bool:
@@ -116,15 +94,15 @@ class Watcher:
         changed_before = self._unexplained_changed
         self._unexplained_changed = change > limit * tuning.NOTABLE / 2
         is_sure = changed_before and self._unexplained_changed
-        return self._log.now >= (self._scan_allowed if is_sure else self._scan_due)
+        return self._clock.now >= (self._scan_allowed if is_sure else self._scan_due)
 
     def _scan(self, limit: float) -> None:
         began = time.process_time()
         step_bytes = min(_LARGE_STEP, limit * tuning.NOTABLE / self._capacity.cap)
-        self._rest_of_tree = self._ungated.scan(step_bytes)
+        self._rest_of_tree = self._services.ungated.scan(step_bytes)
         cost = time.process_time() - began
-        self._scan_due = self._log.now + max(cost / self._scan_share, _SOONEST_SCAN)
-        self._scan_allowed = self._log.now + min(cost * 4, _SOONEST_SCAN)
+        self._scan_due = self._clock.now + max(cost / self._scan_share, _SOONEST_SCAN)
+        self._scan_allowed = self._clock.now + min(cost * 4, _SOONEST_SCAN)
 
     def _name_overdue(self) -> None:
         for phase in self._scheduler.started:
@@ -132,7 +110,7 @@ class Watcher:
             is_overdue = phase.age > usual * _OVERDUE_FACTOR + _OVERDUE_SECONDS
             if is_overdue and phase.kind is Kind.COMPILE and len(self._overdue) < _MOST_OVERDUE:
                 self._overdue.add(phase.source)
-                self._log.warn(
+                self._services.log.warn(
                     f"{phase.source} ({phase.tool}) is still running after "
                     f"{format_duration(phase.age)}, and took {format_duration(usual)} before. "
                     "It may hang; we let it run.",
@@ -140,13 +118,13 @@ class Watcher:
                 )
 
     def _record(self, held: float, source: str) -> None:
-        log, watched = self._log, self._tree.watched
+        log, now = self._services.log, self._clock.now
         whole = held + self._rest_of_tree
-        if log.now < self._record_due and not (log.journal and log.journal.is_new_peak(whole)):
+        if now < self._record_due and not (log.journal and log.journal.is_new_peak(whole)):
             return
         self._name_overdue()
         # Often at first, for short builds; a five-hour one gets a reading every five seconds.
-        self._record_due = log.now + min(5.0, max(_RECORD_SECONDS, log.now / 200))
+        self._record_due = now + min(5.0, max(_RECORD_SECONDS, now / 200))
         log.record(
             "memory",
             held=round(held),
@@ -156,5 +134,5 @@ class Watcher:
             source=source,
             cpus=self._capacity.cap,
             short=self._is_short,
-            phases={watched[phase].id: round(phase.size) for phase in self._scheduler.started},
+            phases={self._handlers[p].id: round(p.size) for p in self._scheduler.started},
         )

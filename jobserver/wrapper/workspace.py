@@ -1,8 +1,8 @@
 """The private folder that holds one run's socket, fifos and derived manifests."""
 
-import contextlib
 import os
 import re
+import shutil
 
 from jobserver.errors import JobserverError
 from jobserver.system.folders import temporary_roots
@@ -26,16 +26,5 @@ def make_workspace() -> str:
                     os.unlink(path)
                 return folder
             except OSError:
-                remove_workspace(folder)
+                shutil.rmtree(folder, ignore_errors=True)
     raise JobserverError("no temporary folder has room; set TMPDIR to a short path that has")
-
-
-def remove_workspace(folder: str) -> None:
-    for parent, folders, files in os.walk(folder, topdown=False):
-        with contextlib.suppress(OSError):
-            for name in files:
-                os.unlink(os.path.join(parent, name))
-            for name in folders:
-                os.rmdir(os.path.join(parent, name))
-    with contextlib.suppress(OSError):
-        os.rmdir(folder)

@@ -8,6 +8,7 @@ from jobserver.costs.curve import Curve
 from jobserver.scheduler import Phase, Scheduler
 from jobserver.system.limits import MemoryLimit
 from jobserver.system.limits.chosen import ChosenMemory
+from jobserver.wrapper.clock import Clock
 from jobserver.wrapper.guards import Guards
 from jobserver.wrapper.log import Log
 from jobserver.wrapper.tree import Tree
@@ -26,15 +27,25 @@ class Machine:
     def __init__(self, cap_mib=None):
         self.others = self.phase_size = self.rest_of_tree = self.swap = self.kills = self.scans = 0
         self.phase_is_in_cgroup = True
-        self.log = Log(None, 0.0, 0)
+        self.clock = Clock(0.0)
         self.scheduler, self.phase = Scheduler(), Phase("cc")
-        tree = Tree(self.scheduler, self.log)
+        tree = Tree(self.scheduler, self.clock)
         self.scheduler.adopt(self.phase, 0.0, age=0.0)
-        tree.watched[self.phase] = self
-        capacity = SimpleNamespace(cap=2, real_cpus=2)
-        chosen = ChosenMemory(cap_mib and cap_mib * MIB, "--memory")
-        parts = (self, chosen, self, Temporaries(tree.is_live), Guards(self, self.scheduler), True)
-        self.watcher = Watcher(self.scheduler, tree, self.log, capacity, *parts)
+        tree.handlers[self.phase] = self
+        services = SimpleNamespace(
+            launch=SimpleNamespace(meter=self, gate="gate.so"),
+            settings=SimpleNamespace(memory=ChosenMemory(cap_mib and cap_mib * MIB, "--memory")),
+            capacity=SimpleNamespace(cap=2, real_cpus=2),
+            scheduler=self.scheduler,
+            tree=tree,
+            clock=self.clock,
+            log=Log(None, self.clock, 0),
+            ungated=self,
+            daemons=self,
+            temporaries=Temporaries(tree.is_live),
+            guards=Guards(self, self.scheduler),
+        )
+        self.watcher = Watcher(services)
 
     def read(self):
         used = self.others + self.rest_of_tree + self.phase_size * self.phase_is_in_cgroup
@@ -50,17 +61,23 @@ class Machine:
         return self.kills
 
     def measure(self):
-        self.scheduler.observe(self.phase, self.phase_size, self.log.now)
+        self.scheduler.observe(self.phase, self.phase_size, self.clock.now)
 
     def scan(self, _step_bytes):
         self.scans += 1
         return self.rest_of_tree
 
-    def note_sizes(self, _outside):
+    def note_sizes(self):
         pass
 
+    def note_outside_memory(self, _size, _now):
+        pass
+
+    def abandon(self):
+        raise AssertionError("the phase could not be measured")
+
     def room(self):
-        self.log.now += 1e-6
+        self.clock.now += 1e-6
         self.watcher.read()
         return self.watcher.room
 
@@ -130,7 +147,7 @@ def test_a_compile_that_runs_far_longer_than_its_history_is_named_once(capsys):
     machine = Machine()
     machine.phase.source, machine.phase.remembered = "k3.cu", Curve.flat(MIB, 10)
     said = []
-    for machine.log.now in (70, 90, 200):
+    for machine.clock.now in (70, 90, 200):
         machine.room()
         said.append(capsys.readouterr().err)
     assert said[0] == said[2] == ""

@@ -40,10 +40,7 @@ _PATH_WITH_VARIABLE = re.compile(r"(?<![^ |])[^ |$]*\$[^ |]*")
 def read_manifest(path: str, directory: str = ".") -> Manifest:
     """Read `path` as `ninja -C directory -f path` would."""
     reader = _Reader(Manifest(os.path.abspath(directory)), directory)
-    try:
-        reader.read_file(path, reader.manifest.scopes[0])
-    except BadSyntax as error:
-        raise JobserverError(str(error)) from None
+    reader.read_file(path, reader.manifest.scopes[0])
     return reader.manifest
 
 

@@ -9,6 +9,8 @@ a valid manifest. In masked text every space, colon, pipe, dollar and newline is
 import posixpath
 import re
 
+from jobserver.errors import JobserverError
+
 NAME = r"[a-zA-Z0-9_.-]+"
 JOINT = "\r"  # where a line was continued: it ends a name, and is nothing inside a path or value
 GAP = r"[ \r]*"
@@ -35,7 +37,7 @@ Template = list[str]
 """Plain text at the even indices, and the names of variables between."""
 
 
-class BadSyntax(Exception):
+class BadSyntax(JobserverError):
     """The cause alone. The reader adds the file and the line."""
 
     def __init__(self, cause: str, line: int | None = None) -> None:

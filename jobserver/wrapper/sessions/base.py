@@ -1,53 +1,14 @@
 """What all sessions have in common."""
 
-from typing import TYPE_CHECKING, NamedTuple
-
-from jobserver.gate.protocol import Exit, ProtocolError, parse_exit
-from jobserver.scheduler import Node, Order, Phase, Scheduler, State
+from jobserver.gate.protocol import Exit, ProtocolError, Reply, parse_exit
+from jobserver.scheduler import Node, Order, Phase, State
 from jobserver.toolchains.commands import is_probe
-from jobserver.wrapper.capacity import Capacity
-from jobserver.wrapper.disk import Disk
-from jobserver.wrapper.doom import Doom
-from jobserver.wrapper.guards import Guards
-from jobserver.wrapper.history_lookup import HistoryLookup
-from jobserver.wrapper.log import Log
-from jobserver.wrapper.serial_makes import SerialMakes
-from jobserver.wrapper.server import Connection, Server
-from jobserver.wrapper.settings import Settings
-from jobserver.wrapper.tree import Tree
-from jobserver.wrapper.ungated import Ungated
-from jobserver.wrapper.usage import OomKills, Temporaries
-
-if TYPE_CHECKING:
-    from jobserver.wrapper.resume.cache import Cache
-    from jobserver.wrapper.resume.shard import Shard
-
-Orders = list[str | int]
+from jobserver.wrapper.server import Connection
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.tree import Handler
 
 
-class Services(NamedTuple):
-    """The parts of the wrapper that sessions call on. Each part keeps its own state."""
-
-    settings: Settings
-    scheduler: Scheduler
-    tree: Tree
-    log: Log
-    lookup: HistoryLookup
-    capacity: Capacity
-    server: Server
-    temporaries: Temporaries
-    oom_kills: OomKills
-    serial_makes: SerialMakes
-    ungated: Ungated
-    guards: Guards
-    doom: Doom
-    disk: Disk
-    cache: "Cache | None"
-    shard: "Shard | None"
-    folder: str  # for this run's private files
-
-
-class Session:
+class Session(Handler):
     """Our end of one connection. It turns messages into events, and orders into replies."""
 
     has_failed = False
@@ -72,7 +33,7 @@ class Session:
         self.services.tree.members[self.id] = self
         self.connection.listener = self
 
-    def orders(self) -> Orders:
+    def orders(self) -> Reply:
         """What the gate is to do when the process starts."""
         return []
 
@@ -90,7 +51,7 @@ class Session:
         self.services.server.abandon(self.connection)
 
     def on_message(self, fields: list[str], sender: int) -> bool:
-        self.services.log.tick()
+        self.services.clock.tick()
         if fields[0] == "started":
             self.child = sender
             self.on_start(holds_stdout=fields[1:] == ["1"])
@@ -109,7 +70,7 @@ class Session:
         has_failed = ending.status and isinstance(node, Phase) and node.state is State.ENDED
         if has_failed and not (ending.interrupted_by or is_probe(f"/{node.source}")):
             is_beside_step = services.scheduler.turns.step_under_way
-            services.log.blame.note_phase_failure(ending.errors, is_beside_step)
+            services.blame.note_phase_failure(ending.errors, is_beside_step)
 
     def on_start(self, holds_stdout: bool) -> None:
         """Its stub has forked the program."""
@@ -121,7 +82,7 @@ class Session:
         raise ProtocolError("it has no stub")
 
     def on_close(self) -> bool:
-        self.services.log.tick()
+        self.services.clock.tick()
         is_member = self.id in self.services.tree.members
         if is_member:
             self.leave()

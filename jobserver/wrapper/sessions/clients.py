@@ -5,12 +5,12 @@ import os
 import re
 import signal
 
-from jobserver.gate.protocol import Hello
+from jobserver.gate.protocol import Hello, Reply
 from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import jobs_flag, parse_makeflags
 from jobserver.scheduler import Job
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions.jobs import BuildTool
 
 _CTEST_COUNT = re.compile(r"(-j|--parallel=|)([0-9]{1,9})")
@@ -22,15 +22,15 @@ class ClientSession(BuildTool):
 
     def __init__(self, services: Services, connection: Connection, hello: Hello) -> None:
         super().__init__(services, connection, hello.job)
-        self._orders: Orders = []
+        self._orders: Reply = []
 
-    def begin(self, program: str, orders: Orders, cpus: int = 1) -> "ClientSession":
+    def begin(self, program: str, orders: Reply, cpus: int = 1) -> "ClientSession":
         self._orders = orders
         self.enter(Job(cpus=cpus, eager=True))
         self.services.log.record("client", id=self.id, job=self.slot_name, program=program)
         return self
 
-    def orders(self) -> Orders:
+    def orders(self) -> Reply:
         return self._orders
 
     def dismiss(self, interrupted: bool) -> None:
@@ -41,7 +41,7 @@ class ClientSession(BuildTool):
                 os.kill(self.pid, signal.SIGTERM)
 
 
-def joining_orders(hello: Hello, cap: int, for_cargo: bool = False) -> Orders:
+def joining_orders(hello: Hello, cap: int, for_cargo: bool = False) -> Reply:
     """Have the process use the descriptors of the pool that the gate has opened for it."""
     auth = "--jobserver-auth={},{}".format(*hello.pool)
     if for_cargo:  # MAKEFLAGS would also reach the plain make of a build script
@@ -58,7 +58,10 @@ def greet_cargo(services: Services, connection: Connection, hello: Hello) -> Cli
     if min(hello.pool) < 0:
         return None
     session, capacity = ClientSession(services, connection, hello), services.capacity
-    if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
+    if (
+        inherited_pool(session.pid, hello.makeflags, services.launch.pool, hello.pool)
+        is Inherited.FOREIGN
+    ):
         return session.begin("cargo", session.spawner_orders("gates"))
     options = " ".join(hello.argv).partition(" -- ")[0]
     if _CARGO_SERIAL.search(f"{options} "):
@@ -77,7 +80,10 @@ def greet_lto_wrapper(
     if min(hello.pool) < 0:
         return None
     session, capacity = ClientSession(services, connection, hello), services.capacity
-    if inherited_pool(session.pid, hello.makeflags, capacity.pool, hello.pool) is Inherited.FOREIGN:
+    if (
+        inherited_pool(session.pid, hello.makeflags, services.launch.pool, hello.pool)
+        is Inherited.FOREIGN
+    ):
         return session.begin("lto-wrapper", [])
     return session.begin("lto-wrapper", joining_orders(hello, capacity.cap))
 
@@ -85,7 +91,7 @@ def greet_lto_wrapper(
 def greet_bsd_make(services: Services, connection: Connection, hello: Hello) -> ClientSession:
     """It dies of GNU make's flags, so it runs as typed and its jobs wait at the gate."""
     session, flags = ClientSession(services, connection, hello), parse_makeflags(hello.makeflags)
-    orders: Orders = ["set", "MAKEFLAGS", flags.text()] if flags.auths else []
+    orders: Reply = ["set", "MAKEFLAGS", flags.text()] if flags.auths else []
     return session.begin("bmake", orders + session.spawner_orders("gates"))
 
 

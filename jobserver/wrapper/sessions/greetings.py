@@ -4,22 +4,23 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from jobserver.frontends.setuptools_hook import hook_folder_for
-from jobserver.gate.protocol import Hello
+from jobserver.gate.protocol import Hello, Reply
 from jobserver.system import processes
 from jobserver.toolchains.caching import DRIVERS, OTHER_CACHES
 from jobserver.toolchains.commands import describe_compile, is_probe
 from jobserver.toolchains.programs import BAZELS, BSD_MAKES, MAKES, NINJAS, compiler_named, named
 from jobserver.wrapper.environment import COMPILE_THREADS, ranks_compile_threads
 from jobserver.wrapper.server import Connection
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions import clients, launchers
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.sessions.base import Session
 from jobserver.wrapper.sessions.jobs import JobSession
 from jobserver.wrapper.sessions.make import MakeSession
 from jobserver.wrapper.sessions.ninja import NinjaSession, greet_ninja
 from jobserver.wrapper.sessions.nvcc import add_threads
 
 # It opens a session, or has orders for a process that we do not follow.
-Greet = Callable[[Services, Connection, Hello], Session | Orders | None]
+Greet = Callable[[Services, Connection, Hello], Session | Reply | None]
 
 
 class _Row(NamedTuple):
@@ -29,8 +30,8 @@ class _Row(NamedTuple):
     widens: bool = False  # so it is left alone under --keep-j
 
 
-def _greet_python(services: Services, connection: Connection, hello: Hello) -> Orders:
-    orders: Orders = []
+def _greet_python(services: Services, connection: Connection, hello: Hello) -> Reply:
+    orders: Reply = []
     variables = processes.environment_of(connection.pid)
     if share := ranks_compile_threads(variables, services.capacity.cap):
         orders += ["set", COMPILE_THREADS, share]
@@ -53,7 +54,7 @@ _ROWS = (
 )
 
 
-def greet(services: Services, connection: Connection, hello: Hello) -> Session | Orders | None:
+def greet(services: Services, connection: Connection, hello: Hello) -> Session | Reply | None:
     if not hello.complete:
         return None
     if hello.exe.rpartition("/")[2].startswith("python"):  # as in python3.14t
@@ -65,12 +66,12 @@ def greet(services: Services, connection: Connection, hello: Hello) -> Session |
     return None
 
 
-def cache_orders(services: Services, pid: int, hello: Hello) -> Orders:
+def cache_orders(services: Services, pid: int, hello: Hello) -> Reply:
     """For a compiler's driver, under --cache. Empty for any other program."""
-    if not (services.cache and hello.complete):
+    if not (services.launch.cache and hello.complete):
         return []
     if named(OTHER_CACHES, hello.exe):
-        return services.cache.orders_for_builds_own(pid, hello)
+        return services.launch.cache.orders_for_builds_own(pid, hello)
     if not compiler_named(DRIVERS, hello.exe):
         return []
     compiled = describe_compile(hello.argv, hello.cwd)
@@ -81,4 +82,6 @@ def cache_orders(services: Services, pid: int, hello: Hello) -> Orders:
         tools = [m.tool if isinstance(m, JobSession) else m for m in above]
         if not any(isinstance(tool, NinjaSession) for tool in tools):
             services.shard.note_compile(pid, any(isinstance(t, MakeSession) for t in tools))
-    return services.cache.orders(pid, hello) if services.cache.is_outermost(pid) else []
+    return (
+        services.launch.cache.orders(pid, hello) if services.launch.cache.is_outermost(pid) else []
+    )

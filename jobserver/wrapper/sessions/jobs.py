@@ -3,13 +3,14 @@
 import math
 import os
 
-from jobserver.gate.protocol import Exit, Hello
+from jobserver.gate.protocol import Exit, Hello, Reply
 from jobserver.scheduler import Job, Order, Place, Role
 from jobserver.system import processes
 from jobserver.toolchains.commands import describe_command, is_probe
 from jobserver.toolchains.drivers import is_compile
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.sessions.base import Session
 
 _MOST_PIDS = 1 << 22
 _UNRANKED = 1 << 30  # after every job whose rank is known
@@ -27,10 +28,10 @@ class BuildTool(Session):
         super().register()
         self.services.tree.build_tools[self.id] = self
 
-    def spawner_orders(self, kind: str) -> Orders:
+    def spawner_orders(self, kind: str) -> Reply:
         """`kind` is "tokens", "gates" or "widened": see is_job_that_waits in gate.c."""
         self.spends_tokens = kind.startswith("tokens")
-        orders: Orders = ["set", "JOBSERVER_SPAWNER", f"? {kind} {self.id}"]
+        orders: Reply = ["set", "JOBSERVER_SPAWNER", f"? {kind} {self.id}"]
         if steps := self.services.lookup.step_programs:
             names = "/".join([*self.services.settings.programs.announced(), *steps])
             orders += ["set", "JOBSERVER_GATE_PROGRAMS", names]
@@ -65,6 +66,8 @@ class BuildTool(Session):
 class JobSession(Session):
     """One command that a build tool has started. It runs once the scheduler gives it a slot."""
 
+    node: Job
+
     def __init__(self, services: Services, connection: Connection, hello: Hello) -> None:
         super().__init__(services, connection, hello.job)
         tool, lookup = services.tree.find(hello.spawner_id), services.lookup
@@ -79,7 +82,7 @@ class JobSession(Session):
         self.source = source = lookup.history.key_of(compiled.source) if compiled else ""
         self.threads = compiled.threads if compiled else 1
         curves = lookup.curves_of_job(source)
-        self.job = Job(
+        job = Job(
             source=source,
             position=lookup.position_of(source),
             cached="ccache " in command,
@@ -89,7 +92,7 @@ class JobSession(Session):
             place=self.tool.place_of(self) if self.tool else Place(),
             typed_width=self.tool.typed_width if self.tool else math.inf,
         )
-        self.enter(self.job)
+        self.enter(job)
         services.log.record(
             "job",
             id=self.id,
@@ -98,17 +101,17 @@ class JobSession(Session):
             program=_program_of(command),
             threads=self.threads,
             forecast_seconds=round(sum(curve.seconds for curve in curves.values()), 3),
-            position=self.job.position,
+            position=job.position,
             probe=is_probe(f"{hello.cwd}/") or bool(compiled and is_probe(compiled.source)),
         )
         if self.tool:
             self.tool.job_arrived(self)
 
-    def makeflags_orders(self) -> Orders:
+    def makeflags_orders(self) -> Reply:
         flags = self.tool.job_makeflags if self.tool else ""
         return ["set", "MAKEFLAGS", flags] if flags else []
 
-    def orders(self) -> Orders:
+    def orders(self) -> Reply:
         return ["watch", *self.makeflags_orders()]
 
     def carry_out(self, order: Order) -> None:
@@ -140,10 +143,10 @@ class JobSession(Session):
     def leave(self) -> None:
         began, log = self.node.has_begun, self.services.log
         super().leave()
-        interrupted = self.status != 0 and (log.interrupted or not began)
+        interrupted = self.status != 0 and (self.services.tree.is_interrupted or not began)
         log.record("end", id=self.id, status=exit_code(self.status), interrupted=interrupted)
-        if self.status and not interrupted and self.job.place.role is Role.COMPILE:
-            log.blame.note_compile_failure()
+        if self.status and not interrupted and self.node.place.role is Role.COMPILE:
+            self.services.blame.note_compile_failure()
         if self.tool:
             self.tool.job_left(self, began)
 
@@ -159,10 +162,7 @@ def _program_of(command: str) -> str:
     """A name for a job that is no compile. The rest of a command may hold secrets."""
     for step in command.split("&&", 4):
         words = [word for word in step.split(None, 8)[:8] if "=" not in word]
-        if (
-            words
-            and words[0] not in ("cd", ":")
-            and not step.lstrip().startswith(("export", "env"))
-        ):
+        sets_variables = step.lstrip().startswith(("export", "env"))
+        if words and words[0] not in ("cd", ":") and not sets_variables:
             return os.path.basename(words[0])[:64] if "=" not in step.split()[0] else "sh"
     return "sh"

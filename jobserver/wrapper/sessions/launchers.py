@@ -1,57 +1,18 @@
 """Programs that hand the work to a daemon or to another machine."""
 
-import contextlib
 import os
-import threading
-from collections.abc import Callable
 
 from jobserver.costs.curve import Curve
-from jobserver.gate.protocol import Hello
-from jobserver.scheduler import Job, Kind, Node, Order
+from jobserver.gate.protocol import Hello, Reply
+from jobserver.scheduler import Kind, Node
 from jobserver.system import processes
 from jobserver.toolchains.commands import Compile, Invocation, describe_compile
 from jobserver.toolchains.table import Tool
+from jobserver.wrapper.proc import arguments_of, folder_of
+from jobserver.wrapper.remote_compile import RemoteCompile
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions.phases import PhaseSession
-
-
-class RemoteCompile:
-    """One run of distcc or sccache, which holds no local slot while it waits for its result.
-
-    Neither tells us where a compile runs. So whatever it starts here is a phase as usual, and the
-    time after a phase, until the next or the end, counts as remote.
-    """
-
-    def __init__(self, services: Services, pid: int, slot_name: str, compiled: Compile) -> None:
-        self.id = self.slot_name = slot_name  # in the journal, its phases belong to its job
-        self._event = ""  # the id of its `remote` event, while it has no local phase
-        self.path = compiled.source
-        self.width = compiled.threads
-        self.node = Job(source=services.lookup.history.key_of(self.path), cpus=0, eager=True)
-        self._services, self._pid = services, pid
-        services.tree.attach(self.node, self, slot_name, pid)
-        services.capacity.remote_compiles[pid] = self
-
-    def begin_remote_time(self) -> None:
-        services = self._services
-        if self._pid in services.capacity.remote_compiles and not self.node.children:
-            self._event = services.tree.new_id()
-            services.log.record("remote", id=self._event, job=self.id, source=self.node.source)
-
-    def end_remote_time(self) -> None:
-        if self._event:
-            self._services.log.record("end", id=self._event, status=None)
-            self._event = ""
-
-    def carry_out(self, order: Order) -> None:
-        """It is running already."""
-
-    def abandon(self) -> None:
-        """It has ended, or we follow it no further."""
-        self.end_remote_time()
-        del self._services.capacity.remote_compiles[self._pid]
-        self._services.tree.detach(self.node)
 
 
 class LocalPhaseOfRemoteCompile(PhaseSession):
@@ -76,7 +37,7 @@ class LocalPhaseOfRemoteCompile(PhaseSession):
 
     def enter(self, node: Node) -> None:
         self.node = node
-        self.services.scheduler.add(node, self._remote.node, self.services.log.now)
+        self.services.scheduler.add(node, self._remote.node, self.services.clock.now)
         self.services.tree.handlers[node] = self
         self.register()
 
@@ -92,13 +53,15 @@ class LocalPhaseOfRemoteCompile(PhaseSession):
 
 def greet_distcc(services: Services, connection: Connection, hello: Hello) -> None:
     """However many there are: distcc itself waits until one of its hosts is free."""
-    pid, compiled = connection.pid, describe_compile(hello.argv, hello.cwd)
-    if compiled and pid not in services.capacity.remote_compiles:
-        RemoteCompile(services, pid, hello.job, compiled)
+    _follow(services, connection.pid, hello.job, describe_compile(hello.argv, hello.cwd))
 
 
-def greet_sccache(services: Services, connection: Connection, hello: Hello) -> Orders:
-    return ["reveal"] if services.capacity.sccache_needs_audit else []
+def greet_sccache(services: Services, connection: Connection, hello: Hello) -> Reply:
+    return ["reveal"] if services.launch.sccache_needs_audit else []
+
+
+def greet_bazel(services: Services, connection: Connection, hello: Hello) -> None:
+    services.daemons.note_bazel(hello.cwd, services.server.path)
 
 
 def remote_compile_of(services: Services, slot_name: str, path: str) -> RemoteCompile | None:
@@ -106,11 +69,7 @@ def remote_compile_of(services: Services, slot_name: str, path: str) -> RemoteCo
 
     def in_slot() -> dict[str, RemoteCompile]:
         all_of_them = services.capacity.remote_compiles.values()
-        return {
-            each.path: each
-            for each in all_of_them
-            if isinstance(each, RemoteCompile) and each.slot_name == slot_name
-        }
+        return {each.path: each for each in all_of_them if each.id == slot_name}
 
     if path and path not in in_slot() and services.capacity.cluster.sccache_slots:
         _follow_sccache(services, slot_name)
@@ -124,42 +83,17 @@ def _follow_sccache(services: Services, slot_name: str) -> None:
     """
     member, token_job = services.tree.find(slot_name), slot_name.partition(".")[2]
     root = int(token_job) if token_job.isdecimal() else member.pid if member else os.getpid()
-    for pid in (root, *processes.descendants(root, except_below=services.server.pids)):
-        if _may_follow(services, pid) and processes.program_of(pid) == "sccache":
-            with contextlib.suppress(OSError):
-                argv = _arguments_of(pid)
-                if compiled := describe_compile(argv, os.readlink(f"/proc/{pid}/cwd")):
-                    RemoteCompile(services, pid, slot_name, compiled)
-
-
-def _may_follow(services: Services, pid: int) -> bool:
-    """One that we do not follow keeps its local slot, which stops the build from widening."""
     capacity = services.capacity
-    followed = capacity.remote_compiles
-    return pid not in followed and len(followed) < capacity.most_remote_compiles + capacity.cap
+    for pid in (root, *processes.descendants(root, except_below=services.server.pids())):
+        # One that we do not follow keeps its local slot, which stops the build from widening.
+        has_room = len(capacity.remote_compiles) < capacity.most_remote_compiles + capacity.cap
+        if has_room and processes.program_of(pid) == "sccache" and (folder := folder_of(pid)):
+            _follow(services, pid, slot_name, describe_compile(arguments_of(pid), folder))
 
 
-def _arguments_of(pid: int | str) -> list[str]:
-    return os.fsdecode(processes.read(f"/proc/{pid}/cmdline", whole=True)).split("\0")
-
-
-def greet_bazel(services: Services, connection: Connection, hello: Hello) -> None:
-    """A server from before this build gives its actions neither our gate nor our socket."""
-    socket = os.fsencode(f"JOBSERVER_SOCKET={services.server.path}\0")
-
-    def find(warn: Callable[[], None]) -> None:
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            folders = (word.partition("--workspace_directory=")[2] for word in _arguments_of(pid))
-            serves_us = any(
-                f"{hello.cwd}/".startswith(f"{folder}/") for folder in folders if folder
-            )
-            if serves_us and socket not in processes.read(f"/proc/{pid}/environ", whole=True):
-                warn()
-
-    line = (
-        "Bazel's server was started before this build, so its compilers run outside the limits. "
-        "Run `bazel shutdown` first."
-    )
-    warn = services.server.callable_from_thread(lambda: services.log.warn(line))
-    with contextlib.suppress(RuntimeError):  # no thread to spare
-        threading.Thread(target=find, args=(warn,), daemon=True).start()
+def _follow(services: Services, pid: int, slot_name: str, compiled: Compile | None) -> None:
+    tree, followed = services.tree, services.capacity.remote_compiles
+    if compiled and pid not in followed:
+        key = services.lookup.history.key_of(compiled.source)
+        followed[pid] = remote = RemoteCompile(tree, services.log, slot_name, compiled, key)
+        tree.attach(remote.node, remote, slot_name, pid)

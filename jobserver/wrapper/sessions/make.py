@@ -4,12 +4,13 @@ import math
 import re
 from enum import Enum
 
-from jobserver.gate.protocol import Hello
+from jobserver.gate.protocol import Hello, Reply
 from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import jobs_flag, parse_arguments, parse_makeflags
 from jobserver.system.executables import contains
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.sessions.base import Session
 from jobserver.wrapper.sessions.clients import ClientSession, joining_orders
 
 _GOES_ON = re.compile(r"-[a-zA-Z]*[ki].*|--(?:k|ig).*")  # -k and -i, and to be safe a few more
@@ -33,7 +34,7 @@ class MakeSession(ClientSession):
         self._given = parse_arguments(hello.argv[1:])
         self._inherited = parse_makeflags(hello.makeflags)
         self._gnu = parse_makeflags(hello.gnumakeflags)
-        self._pool = inherited_pool(self.pid, hello.makeflags, services.capacity.pool, hello.pool)
+        self._pool = inherited_pool(self.pid, hello.makeflags, services.launch.pool, hello.pool)
         earlier = services.tree.find(hello.spawner_id)
         if isinstance(earlier, MakeSession) and earlier.pid == self.pid:
             # It has remade a makefile and started itself again, in the slot that it had.
@@ -71,7 +72,7 @@ class MakeSession(ClientSession):
         return Mode.AS_TYPED if self.services.settings.keep_j else mode
 
     def needs_no_pipe(self) -> bool:
-        """Without us, any make below it would be parallel, though a step between closed the pool.
+        """Whether, without us, a sub-make stays parallel when a step has closed the pool's pipe.
 
         A bare -j makes no pool, and make 4.4 names its pool by a path.
         """
@@ -79,14 +80,14 @@ class MakeSession(ClientSession):
         uses_path = contains(self._hello.exe, b"jobserver-style") and "style=pipe" not in flags
         return self.typed_width == math.inf or bool(uses_path)
 
-    def _orders_for_mode(self) -> Orders:
+    def _orders_for_mode(self) -> Reply:
         hello, inherited, capacity = self._hello, self._inherited, self.services.capacity
         if self.mode is Mode.AS_TYPED:
             has_tokens = self._pool is Inherited.OURS and self._given.jobs is None
             return self.spawner_orders("tokens" if has_tokens else "gates")
         if self.mode is not Mode.JOINED:
             return self.spawner_orders("tokens plain" if self.mode is Mode.PLAIN else "tokens")
-        orders: Orders = []
+        orders: Reply = []
         for index, word in enumerate(self._given.stripped, start=1):
             if word != hello.argv[index]:
                 orders += ["argument", index, word]

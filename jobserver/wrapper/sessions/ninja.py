@@ -20,7 +20,7 @@ from jobserver.system.executables import contains
 from jobserver.system.limits import WAITING_BYTES
 from jobserver.wrapper.reorder import Reordering, has_static_pools
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Services
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession, exit_code
 
 POLL_SECONDS = 0.004
@@ -74,7 +74,7 @@ class NinjaSession(BuildTool):
         self.stops_at_failure = self._is_ninja and options.most_failures == 1
         self.width = self.typed_width if self._as_typed else self._look_ahead()
         self._stage = Stage.RUNNING
-        self._jobs: dict[JobSession, None] = {}
+        self._jobs: dict[JobSession, bool] = {}  # a set, in order of arrival
         self._surveys_left = _MOST_SURVEYS
         self._survey_began = self._last_arrival = 0.0
         self._steps_run: list[str] = []  # the commands that came before its first compiles
@@ -98,7 +98,7 @@ class NinjaSession(BuildTool):
 
     def _with_own_pool(self, makeflags: str) -> str:
         """MAKEFLAGS with only the pool that the build has made. Empty if it has made none."""
-        flags, ours = parse_makeflags(makeflags), self.services.capacity.pool
+        flags, ours = parse_makeflags(makeflags), self.services.launch.pool
         for auth in reversed(flags.auths):
             option = f"--jobserver-auth={auth}"
             if inherited_pool(self.pid, option, ours, ()) is Inherited.FOREIGN:
@@ -124,7 +124,7 @@ class NinjaSession(BuildTool):
         connections = services.server.capacity * 2 // 3 - 2 * capacity.cap - others
         lent = most_lent(capacity.cap, capacity.most_jobs)
         room = capacity.cap + lent + capacity.most_waiting_jobs(lent) - others
-        room = min(room, capacity.memory_bytes / WAITING_BYTES)
+        room = min(room, services.launch.memory_bytes / WAITING_BYTES)
         return int(
             max(capacity.cap, min(wanted, 2 * wanted - others, descriptors, connections, room))
         )
@@ -147,7 +147,7 @@ class NinjaSession(BuildTool):
     def job_arrived(self, job: JobSession) -> None:
         if self.connection.is_abandoned:
             return  # its jobs still take turns, in the order that they come
-        is_stale = job.job.spawner != self.id or self.id not in self.services.tree.members
+        is_stale = job.node.spawner != self.id or self.id not in self.services.tree.members
         if self._stage is Stage.DISMISSED or is_stale:
             job.interrupt()
             return
@@ -155,8 +155,8 @@ class NinjaSession(BuildTool):
             self._begin_survey()
         if job.source:
             self._surveys_left = 0
-        self._jobs[job] = None
-        self._last_arrival = self.services.log.now
+        self._jobs[job] = True
+        self._last_arrival = self.services.clock.now
         if self._stage is not Stage.RUNNING:
             self.services.scheduler.hold(job.node, unless_stalled=self._stage is Stage.FAILED)
         elif job.source and not self._reordering:
@@ -178,7 +178,8 @@ class NinjaSession(BuildTool):
                 )
 
     def job_left(self, job: JobSession, began: bool) -> None:
-        if self._jobs.pop(job, "unknown") or not began or self._stage is Stage.DISMISSED:
+        was_ours = self._jobs.pop(job, False)
+        if not (was_ours and began) or self._stage is Stage.DISMISSED:
             return
         if self._surveys_left:
             self._steps_run.append(job.command)
@@ -197,16 +198,16 @@ class NinjaSession(BuildTool):
                     self._hold_if_not_begun(each)
 
     def _keep_place_of(self, job: JobSession) -> None:
-        """Until ninja has shown us what waited for it, which may be a step with an early turn."""
-        scheduler, now = self.services.scheduler, self.services.log.now
-        keeper = Job(cpus=0, spawner=self.id, place=job.job.place)
+        """A step may have waited for this job. Hold its turn until ninja has started that."""
+        scheduler, now = self.services.scheduler, self.services.clock.now
+        keeper = Job(cpus=0, spawner=self.id, place=job.node.place)
         scheduler.add(keeper, None, now)
         scheduler.hold(keeper)
         self._just_ended[keeper] = job.pid, now
 
     def _free_places(self) -> None:
-        scheduler, now = self.services.scheduler, self.services.log.now
-        # In this order: once ninja has collected a job, it sleeps only after starting all it can.
+        scheduler, now = self.services.scheduler, self.services.clock.now
+        # Once ninja has collected a job and gone back to sleep, it has started all that it can.
         gone = [job for job, (pid, _) in self._just_ended.items() if not processes.exists(pid)]
         settled = gone if gone and self._all_jobs_announced() else []
         for job, (_, ended) in list(self._just_ended.items()):
@@ -242,7 +243,7 @@ class NinjaSession(BuildTool):
     # Choosing among its first jobs
 
     def _begin_survey(self) -> None:
-        self._stage, self._survey_began = Stage.SURVEYING, self.services.log.now
+        self._stage, self._survey_began = Stage.SURVEYING, self.services.clock.now
         self._surveys_left -= 1
         # Keep the slot that it runs in, or unrelated work would take it in the meantime.
         self.node = Job(eager=True)
@@ -252,7 +253,7 @@ class NinjaSession(BuildTool):
         """Its only node is the one that keeps its slot, which has nothing to start."""
 
     def _finish_survey(self) -> bool:
-        now = self.services.log.now
+        now = self.services.clock.now
         full = len(self._jobs) >= self.width
         quiet = now - self._last_arrival > _QUIET_SECONDS and self._all_jobs_announced()
         if not (full or quiet or now - self._survey_began > _LONGEST_SURVEY):
@@ -278,8 +279,8 @@ class NinjaSession(BuildTool):
     def _release(self) -> None:
         self._stage = Stage.RUNNING
         self.services.tree.detach(self.node)
-        jobs = sorted(self._jobs, key=lambda job: job.job.place.rank)
-        self.services.scheduler.release([job.job for job in jobs if job.node.state is State.HELD])
+        jobs = sorted(self._jobs, key=lambda job: job.node.place.rank)
+        self.services.scheduler.release([job.node for job in jobs if job.node.state is State.HELD])
 
     def _read_manifest(self, may_restart: bool) -> bool:
         """Only the manifest shows a step that is not ready yet, so until then no job moves.
@@ -297,7 +298,7 @@ class NinjaSession(BuildTool):
 
     def _begin_reordering(self, may_restart: bool) -> None:
         services = self.services
-        stem = os.path.join(services.folder, f"derived-{self.id}")
+        stem = os.path.join(services.launch.folder, f"derived-{self.id}")
         request = Request(
             manifest=self._options.manifest,
             derived=f"{stem}.ninja" if may_restart else "",
@@ -316,14 +317,12 @@ class NinjaSession(BuildTool):
     def _read_reordering(self) -> None:
         assert self._reordering
         services = self.services
-        services.server.unwatch(self._reordering.fd)
         if not self._reordering.read():
-            services.server.watch(self._reordering.fd, self._read_reordering, owner=self.connection)
             return
-        services.tree.helpers.discard(self._reordering.pid)
+        self._end_helper()
         for job in self._jobs:
-            services.scheduler.place(job.job, self.place_of(job))
-        if self._reordering.positions and not services.log.interrupted:
+            services.scheduler.place(job.node, self.place_of(job))
+        if self._reordering.positions and not services.tree.is_interrupted:
             services.lookup.positions.appendleft(self._reordering.positions)
             # None of its jobs has run, and SIGKILL spares them ninja's clean-up of their outputs.
             self._stage = Stage.RELAUNCHING
@@ -331,10 +330,16 @@ class NinjaSession(BuildTool):
         elif self._stage is Stage.REORDERING:
             self._release()
 
+    def _end_helper(self) -> None:
+        if self._reordering and self._reordering.pid in self.services.tree.helpers:
+            self.services.tree.helpers.remove(self._reordering.pid)
+            self.services.server.unwatch(self._reordering.fd)
+            self._reordering.close()
+
     def _relaunch(self, reordering: Reordering) -> None:
         self._jobs.clear()
         self._release()
-        # A compile that we moved up to a step comes first, and must not pass for the next in turn.
+        # Compiles that we moved up reach the gate out of turn, so wait for all the first jobs.
         self._surveys_left = int(reordering.has_compile_after_step())
         # A new id, so that a late job of the first run is not taken for one of the second.
         tree, log = self.services.tree, self.services.log
@@ -350,7 +355,7 @@ class NinjaSession(BuildTool):
     # Ending
 
     def _dismiss_held_jobs(self) -> bool:
-        """ninja waits for every job that it started. Any other way loses the error or a rebuild."""
+        """ninja waits for every job that it started, so end those that we hold once none runs."""
         for node in (job.node for job in self._jobs if job.node.has_begun):
             if not node.children or any(child.state is not State.HELD for child in node.children):
                 return False
@@ -392,10 +397,7 @@ class NinjaSession(BuildTool):
 
     def leave(self) -> None:
         super().leave()
-        if self._reordering and self._reordering.pid in self.services.tree.helpers:
-            self.services.tree.helpers.discard(self._reordering.pid)
-            self.services.server.unwatch(self._reordering.fd)
-            self._reordering.cancel()
+        self._end_helper()
         self._stage = Stage.DISMISSED
         self._free_places()
         if self.connection.is_abandoned:

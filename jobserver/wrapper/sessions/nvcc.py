@@ -2,12 +2,13 @@
 
 import os
 
-from jobserver.gate.protocol import Exit, Hello
+from jobserver.gate.protocol import Exit, Hello, Reply
 from jobserver.system import processes
 from jobserver.toolchains import nvcc
 from jobserver.toolchains.commands import describe_compile
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.sessions.base import Session
 
 _FLAGS = "NVCC_APPEND_FLAGS"
 
@@ -23,8 +24,8 @@ class NvccSession(Session):
         self, services: Services, connection: Connection, hello: Hello, threads: int, flags: str
     ) -> None:
         super().__init__(services, connection, hello.job)
-        raised: Orders = []
-        self._as_typed: Orders = []  # empty once it is not to run again
+        raised: Reply = []
+        self._as_typed: Reply = []  # empty once it is not to run again
         for index, word in nvcc.arguments_for_threads(hello.argv, threads).items():
             raised += ["argument", index, word]
             self._as_typed += ["argument", index, hello.argv[index]]
@@ -39,7 +40,7 @@ class NvccSession(Session):
 
     def on_exit(self, ending: Exit) -> None:
         as_typed, self._as_typed = self._as_typed, []
-        is_cut_off = ending.interrupted_by or self.services.log.interrupted
+        is_cut_off = ending.interrupted_by or self.services.tree.is_interrupted
         if ending.status and as_typed and os.WIFEXITED(ending.status) and not is_cut_off:
             self.connection.send("again")
             self.connection.send("go", *as_typed, "watch")

@@ -7,7 +7,7 @@ import signal
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import curve_to_points
-from jobserver.gate.protocol import Exit, Hello
+from jobserver.gate.protocol import Exit, Hello, Reply
 from jobserver.scheduler import Fault, Kind, Order, Phase, State
 from jobserver.system import processes, tmpfs
 from jobserver.system.resident import resident
@@ -17,7 +17,8 @@ from jobserver.toolchains.table import TOOLS, Tool
 from jobserver.wrapper.history_lookup import variant_of
 from jobserver.wrapper.holders import largest_holder
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services, Session
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.sessions.base import Session
 from jobserver.wrapper.sessions.clients import joining_orders
 from jobserver.wrapper.sessions.jobs import BuildTool, JobSession, exit_code
 from jobserver.wrapper.sessions.make import runs_under_plain_make
@@ -64,7 +65,6 @@ class PhaseSession(Session):
             has_temporaries=hello.job in services.temporaries.by_slot,
             holds_up_jobs=processes.runs_below(self.pid, b"sccache"),
         )
-        self.mapped = 0
         self._gauge = Gauge(services.scheduler, phase, tool.is_one_thread)
         self._ending: Exit | None = None
         self._curve: Curve | None = None
@@ -73,7 +73,6 @@ class PhaseSession(Session):
         for path in run.outputs:
             services.disk.note_output(path)
         self.enter(phase)
-        services.tree.watched[phase] = self
         # A task of the Python API is not named in the environment, so ask the tree.
         parent = services.tree.handlers.get(phase.parent or phase)
         forecast = services.scheduler.forecaster.expect(phase)
@@ -101,9 +100,9 @@ class PhaseSession(Session):
         source: str = lookup.source_of(self._run, self.slot_name, self.pid)
         return source or next(sources, "") or lookup.history.key_of(self._run.stem)
 
-    def orders(self) -> Orders:
+    def orders(self) -> Reply:
         hello, services = self._hello, self.services
-        orders: Orders = ["watch", "phase"]
+        orders: Reply = ["watch", "phase"]
         if self.phase.restartable:
             folder = os.path.dirname(self._run.source) or "."
             orders += ["restartable", folder, "hold", 2]
@@ -172,13 +171,13 @@ class PhaseSession(Session):
         if self._tool.is_one_thread:
             return [self.child]
         # Descendants that came to the gate, and a step's workers, are phases of their own.
-        others = {*self.services.server.pids, *self.services.ungated.by_root}
+        others = {*self.services.server.pids(), *self.services.ungated.by_root}
         return [self.child, *processes.descendants(self.child, except_below=others)]
 
     def measure(self) -> None:
         if not self.child:
             return
-        now, tool, pids = self.services.log.now, self._tool, self._pids()
+        now, tool, pids = self.services.clock.now, self._tool, self._pids()
         if not self._gauge.read(pids, now, tmpfs.bytes_in(self._on_tmpfs)):
             self.services.scheduler.observe_ended(self.phase)
             return
@@ -188,14 +187,14 @@ class PhaseSession(Session):
             self._gauge.count_threads(now, charged=not tool.takes_tokens)
 
     def on_exit(self, ending: Exit) -> None:
-        phase, log, scheduler = self.phase, self.services.log, self.services.scheduler
+        phase, scheduler = self.phase, self.services.scheduler
         if not phase.has_begun or phase.state is State.ENDED:
             return
-        log.governed_cpu_seconds += 0 if phase.width else ending.cpu_seconds
+        self.services.governed_cpu_seconds += 0 if phase.width else ending.cpu_seconds
         if ending.status == 0:
             # The kernel's figure catches a peak between two readings, but counts children too.
             peak = 0 if phase.width else ending.max_rss - self.mapped
-            self._curve = scheduler.conclude(phase, log.now, peak)
+            self._curve = scheduler.conclude(phase, self.services.clock.now, peak)
             self._remember(self._curve, finished=True)
             self.services.temporaries.add(self.slot_name, self._on_tmpfs)
             self.services.doom.note_success(self._head().slot_name)
@@ -210,7 +209,7 @@ class PhaseSession(Session):
 
     def _try_again(self, ending: Exit) -> bool:
         phase, log, scheduler = self.phase, self.services.log, self.services.scheduler
-        is_cut_off = bool(ending.interrupted_by or log.interrupted)
+        is_cut_off = bool(ending.interrupted_by or self.services.tree.is_interrupted)
         fault = None if is_cut_off else self._memory_fault(ending)
         if fault:
             self._traces.remove_drafts()
@@ -223,7 +222,7 @@ class PhaseSession(Session):
                 self.services.lookup.history.note_failure(self.source)
             return False
         reached = phase.trace.peak
-        if not scheduler.retry(phase, fault, log.now):
+        if not scheduler.retry(phase, fault, self.services.clock.now):
             reached = max(reached, phase.tries.reached, ending.max_rss - self.mapped)
             self._give_up(fault, reached)
             return False
@@ -261,7 +260,7 @@ class PhaseSession(Session):
             return Fault.OUR_KILL
         if code == -signal.SIGKILL and services.oom_kills.claim_one():
             return Fault.KERNEL_KILL
-        return Fault.GUARD if services.guards.claim(self.phase, services.log.now) else None
+        return Fault.GUARD if services.guards.claim(self.phase, services.clock.now) else None
 
     def _remember(self, curve: Curve | None, finished: bool) -> None:
         self.services.lookup.keep(self.phase, None if self._is_probe else curve, finished)
@@ -289,6 +288,6 @@ class PhaseSession(Session):
             cpu_seconds=ending.cpu_seconds if ending else round(self._gauge.total.ran, 3),
             starved_seconds=round(self._gauge.total.starved, 3),
             interrupted=not self._curve
-            and (log.interrupted or not ending or ending.interrupted_by > 0),
+            and (self.services.tree.is_interrupted or not ending or ending.interrupted_by > 0),
         )
         super().leave()

@@ -10,13 +10,13 @@ import re
 import signal
 from collections.abc import Iterator, Sequence
 
-from jobserver.gate.protocol import Exit, Hello
+from jobserver.gate.protocol import Exit, Hello, Reply
 from jobserver.scheduler import Fault, Kind, State
 from jobserver.system import processes
 from jobserver.toolchains.commands import Invocation, describe_phase
 from jobserver.toolchains.table import TOOLS, Tool
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Orders, Services
+from jobserver.wrapper.services import Services
 from jobserver.wrapper.sessions.phases import PhaseSession
 
 # How many values follow each of the options that the server gives bubblewrap.
@@ -48,8 +48,8 @@ class SandboxSession(PhaseSession):
     def _find_source(self) -> str:
         return self._run.source
 
-    def orders(self) -> Orders:
-        orders: Orders = ["watch", "phase", "isolate"]
+    def orders(self) -> Reply:
+        orders: Reply = ["watch", "phase", "isolate"]
         if self.phase.restartable:
             orders += ["restartable", "", "hold", 1, "hold", 2]
         # A wrapped client may send LD_AUDIT along, and the loader would miss that file in here.

@@ -4,11 +4,15 @@ from jobserver.gate.protocol import ProtocolError, parse_number
 from jobserver.scheduler import Job, Kind, Order, Phase, State
 from jobserver.system.resident import resident
 from jobserver.wrapper.server import Connection
-from jobserver.wrapper.sessions.base import Services, Session
+from jobserver.wrapper.services import Services
+from jobserver.wrapper.sessions.base import Session
 
 
 class TaskSession(Session):
-    """A job with no process of its own. If it reserves memory, it is scheduled as a phase."""
+    """A job with no process of its own. If it reserves memory, it is scheduled as a phase.
+
+    It shares its process with other work, so it is never signalled.
+    """
 
     def __init__(self, services: Services, connection: Connection, fields: list[str]) -> None:
         if len(fields) != 3:
@@ -16,11 +20,8 @@ class TaskSession(Session):
         super().__init__(services, connection, fields[1])
         reserved = parse_number(fields[2])
         self._phase = Phase("task", kind=Kind.RESERVATION, restartable=False, reserved=reserved)
-        self.mapped = 0
         self._size_before = 0
         self.enter(self._phase if reserved else Job())
-        if reserved:
-            services.tree.watched[self._phase] = self
         services.tree.tasks.setdefault(self.pid, []).append(self)
         services.log.record("job", id=self.id, ninja="", source="", program="task", threads=1)
 
@@ -36,10 +37,7 @@ class TaskSession(Session):
         sharing = sum(isinstance(node, Phase) and node.state is State.RUNNING for node in nodes)
         grown = max(0, self._process_size() - self._size_before) / max(1, sharing)
         size = min(grown, self._phase.reserved)
-        self.services.scheduler.observe(self._phase, size, self.services.log.now)
-
-    def signal(self, number: int) -> None:
-        """A task shares its process with other work, so it is never paused."""
+        self.services.scheduler.observe(self._phase, size, self.services.clock.now)
 
     def _process_size(self) -> int:
         memory = resident(self.pid)
