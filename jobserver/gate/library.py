@@ -17,23 +17,20 @@ _PUBLIC_FOLDER = "/var/cache/jobserver"
 _UNSAFE_IN_PRELOAD = re.compile(r"[\s:$]")
 
 
-class GateUnavailableError(Exception):
-    """The message says why."""
-
-
 class Libraries(NamedTuple):
     gate: str = ""  # for LD_PRELOAD
     audit: str = ""  # for LD_AUDIT; empty on processors that audit.c does not know
     spare: str = ""  # another gate, in case a step of the build deletes the first
+    why_none: str = ""  # if there is no gate
 
 
 def install() -> Libraries:
     """Files that are known to load: those that were installed, and a copy."""
     if not os.access(BUILT, os.R_OK):
-        raise GateUnavailableError("it was not compiled; reinstall with a C compiler")
+        return Libraries(why_none="it was not compiled; reinstall with a C compiler")
     usable = (each for each in _candidates() if _loads(each.gate))
     if not (first := next(usable, None)):
-        raise GateUnavailableError("/bin/sh does not load it from any folder that we can write")
+        return Libraries(why_none="/bin/sh does not load it from any folder that we can write")
     return first._replace(spare=next(usable, first).gate)
 
 

@@ -4,11 +4,10 @@
 
 FILE holds a `Request` as JSON. Run it in ninja's working directory, once the manifest is up to
 date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must last
-as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object with
-the rows of two `Table`s, in hexadecimal:
+as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
 
-    places     the rank, stretch and index in ROLES of each edge, by its command
-    positions  of the compiled files, by key; empty unless ninja should start again
+    places   the rows of a `Table`, in hexadecimal
+    restart  whether ninja should start again, on the derived manifest
 """
 
 import json
@@ -88,25 +87,20 @@ def _answer(request: Request, history: History) -> dict[str, object]:
     jobs = find_jobs(manifest)
     compiles = [job for job in jobs if job.kind is not LINK and request.derived]
     estimate_costs(jobs if request.derived else [], history)
-    positions, failed = Table(1), []
-    for position, job in enumerate(compiles, start=1):
-        positions.add(key := history.key_of(job.path), position)
-        if history.failed_last_time(key):
-            failed.append(job)
+    failed = [job for job in compiles if history.failed_last_time(history.key_of(job.path))]
     by_chains = bool(contains(request.exe, b"ComputeCriticalPath"))
     order = EdgeOrder(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
-    places = Table(3)
+    places, restart = Table(), False
     for rank, (edge, stretch) in enumerate(order.stretches.items()):
         places.add(edge.command(), rank, stretch, ROLES.index(order.roles[edge]))
     if compiles and not (failed or _is_useful(manifest, compiles)):
         say("every compile is short, so ninja keeps its own order")
-        positions.rows.clear()
     elif request.derived:
         reorder(order, request.derived, request.most_heavy, by_chains)
         if reason := why_not_restart(manifest, request):
             say(f"ninja keeps its own order and pools: {reason}")
-            positions.rows.clear()
-    return {"positions": positions.rows.hex(), "places": places.rows.hex()}
+        restart = bool(compiles) and not reason
+    return {"places": places.rows.hex(), "restart": restart}
 
 
 def main(arguments: list[str]) -> int:

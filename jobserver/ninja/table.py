@@ -1,33 +1,31 @@
-"""Numbers for each edge of a manifest, in a form that the wrapper can afford to keep."""
+"""Where each edge stands in ninja's own order, in a form that the wrapper can afford to keep."""
 
 import os
 import struct
 import zlib
 from collections.abc import Iterator
 
+_ROW = struct.Struct("=8x3I")  # a command's digest, then its rank, stretch and index in ROLES
+
 
 class Table:
-    """Rows of a text's digest and `width` numbers. Of two with one text, the first counts."""
+    """Of two edges with the same command, the first counts."""
 
-    def __init__(self, width: int, rows: bytes = b"") -> None:
-        self._numbers = struct.Struct(f"={width}I")
+    def __init__(self, rows: bytes = b"") -> None:
         self.rows = bytearray(rows)
 
-    def __bool__(self) -> bool:
-        return bool(self.rows)
-
     def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return struct.iter_unpack(f"=8x{self._numbers.format[1:]}", self.rows)
+        return _ROW.iter_unpack(self.rows)
 
-    def add(self, text: str, *numbers: int) -> None:
-        self.rows += _digest(text) + self._numbers.pack(*numbers)
+    def add(self, command: str, rank: int, stretch: int, role: int) -> None:
+        self.rows += _digest(command) + struct.pack("=3I", rank, stretch, role)
 
-    def get(self, text: str) -> tuple[int, ...] | None:
-        digest = _digest(text)
+    def get(self, command: str) -> tuple[int, ...] | None:
+        digest = _digest(command)
         at = self.rows.find(digest)
-        while at >= 0 and at % (len(digest) + self._numbers.size):
+        while at >= 0 and at % _ROW.size:
             at = self.rows.find(digest, at + 1)
-        return self._numbers.unpack_from(self.rows, at + len(digest)) if at >= 0 else None
+        return _ROW.unpack_from(self.rows, at) if at >= 0 else None
 
 
 def _digest(text: str) -> bytes:

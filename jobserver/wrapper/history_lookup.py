@@ -4,14 +4,12 @@ import functools
 import itertools
 import os
 import re
-from collections import deque
 from collections.abc import Callable
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.history import History
 from jobserver.costs.keys import SHIPPED_COSTS, Key, Project, project_of
 from jobserver.costs.records import STEP, Record, Variant
-from jobserver.ninja.table import Table
 from jobserver.scheduler import Phase
 from jobserver.system import processes
 from jobserver.toolchains.commands import Invocation, device_link_output, is_probe
@@ -19,7 +17,6 @@ from jobserver.wrapper.proc import arguments_of
 
 _VERSION = re.compile(r"(?<=[/-])\d+(?:\.\d+)*(?=/|$)")
 _MOST_NOTES = 4096
-_MOST_MANIFESTS = 16
 _STEPS_TO_NVCC = 4  # from a compiler, through its driver and a shell
 
 
@@ -33,7 +30,6 @@ class HistoryLookup:
         explain: Callable[[str], None] | None = None,
     ) -> None:
         self.history = history
-        self.positions: deque[Table] = deque(maxlen=_MOST_MANIFESTS)  # the last reordered first
         self.step_programs = history.step_programs()
         self._teach = teach
         self._explain = explain
@@ -53,10 +49,6 @@ class HistoryLookup:
         if len(self._sources_by_stem) > _MOST_NOTES:
             del self._sources_by_stem[next(iter(self._sources_by_stem))]
         return source
-
-    def position_of(self, source: str) -> int:
-        """In the original order of a manifest that we reordered, or else 0."""
-        return next((row[0] for table in self.positions if (row := table.get(source))), 0)
 
     def note_typed_threads(self, path: str, threads: int) -> None:
         """We have raised this file's `nvcc --threads`, which a build without us will not do."""

@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from jobserver.errors import JobserverError
-from jobserver.gate.library import GateUnavailableError, Libraries, install
+from jobserver.gate.library import Libraries, install
 from jobserver.make.makeflags import parse_makeflags, with_offer
 from jobserver.make.outer import join_outer_pool
 from jobserver.make.pool import OuterPool, OwnPool, Pool
@@ -63,7 +63,7 @@ class Launch:
         self.meter = cleanup.enter_context(MemoryMeter())
         self.oom_kills_before = self.meter.oom_kills()
         self.memory_bytes, self.memory_source = self._memory_at_start()
-        self._libraries, self._why_no_gate = self._find_gate()
+        self._libraries = install() if settings.use_gate else Libraries(why_none="--no-gate")
         self.gate = self._libraries.gate  # empty if we run without it
         self.jobs = settings.cpus.count  # without the gate, a count that fits the memory
         # What a server starts is its clients' code, which must not get hold of the pool.
@@ -78,7 +78,8 @@ class Launch:
         from jobserver.wrapper.resume.cache import Cache
 
         if not self.gate:
-            raise JobserverError(f"--cache needs the gate, which is off ({self._why_no_gate}).")
+            why = self._libraries.why_none
+            raise JobserverError(f"--cache needs the gate, which is off ({why}).")
         cache = Cache(folder, self.folder, is_shard=bool(self.settings.shard))
         self._cleanup.callback(cache.close)
         if not self.settings.shard:
@@ -145,14 +146,6 @@ class Launch:
             time.sleep(0.01)
         self.note_command_ended()
 
-    def _find_gate(self) -> tuple[Libraries, str]:
-        if not self.settings.use_gate:
-            return Libraries(), "--no-gate"
-        try:
-            return install(), ""
-        except GateUnavailableError as error:
-            return Libraries(), str(error)
-
     def _memory_at_start(self) -> tuple[int, str]:
         found, chosen = self.meter.read_quickly(), self.settings.memory
         if chosen.cap_bytes is not None and chosen.cap_bytes <= found.free_bytes:
@@ -181,9 +174,9 @@ class Launch:
         variables |= environment.job_counts(variables, self.jobs, keep_j=True)
         if self.settings.verbosity >= 0:
             say(
-                f"running without the gate ({self._why_no_gate}): MAX_JOBS={max_jobs}, from "
-                f"{basis}. A build that sets its own -j can exceed the limits, and no compiler "
-                "can be restarted, so an out-of-memory kill is still possible."
+                f"running without the gate ({self._libraries.why_none}): MAX_JOBS={max_jobs}, "
+                f"from {basis}. A build that sets its own -j can exceed the limits, and no "
+                "compiler can be restarted, so an out-of-memory kill is still possible."
             )
 
     def _pool_variables(self, descriptors: list[int]) -> dict[str, str]:

@@ -40,8 +40,8 @@ class Reordering:
         self._pipe = self._process.stdout
         self._output = bytearray()
         self.derived = request.derived
-        self.places = Table(3)
-        self.positions = Table(1)  # of the sources; empty unless ninja should restart
+        self.places = Table()
+        self.restart = False  # ninja should start again, on the derived manifest
         self.pid = self._process.pid
         self.fd = self._pipe.fileno()
 
@@ -52,8 +52,8 @@ class Reordering:
             return False
         if self._process.wait() == 0:
             answer = json.loads(self._output)
-            self.places = Table(3, bytes.fromhex(answer["places"]))
-            self.positions = Table(1, bytes.fromhex(answer["positions"]))
+            self.places = Table(bytes.fromhex(answer["places"]))
+            self.restart = answer["restart"]
         self._output.clear()
         return True
 

@@ -6,7 +6,6 @@ A process names its slot in JOBSERVER_JOB. That is the id of the nearest session
 
 import itertools
 from collections.abc import Iterator
-from typing import Protocol
 
 from jobserver.scheduler import Job, Node, Order, Phase, Scheduler, State
 from jobserver.system import processes
@@ -40,16 +39,16 @@ class _TokenJob(Node):
         make.token_jobs.add(self)
 
 
-class Member(Protocol):
-    """What the tree needs to know of a session."""
+class Member(Handler):
+    """What the tree knows of a session."""
 
-    id: str
-    pid: int
-    child: int
-    node: Node
-    slot_name: str
-    spends_tokens: bool
-    has_failed: bool  # a build tool that starts no more jobs, as far as we know
+    child = 0  # the pid of the program itself, where a stub stands in front of it
+    spends_tokens = False  # its children are paid for with tokens
+    has_failed = False  # a build tool that starts no more jobs, as far as we know
+
+    def __init__(self, name: str, pid: int, slot_name: str) -> None:
+        self.id, self.pid, self.slot_name = name, pid, slot_name
+        self.node = Node()
 
     def dismiss(self, interrupted: bool) -> None: ...
 

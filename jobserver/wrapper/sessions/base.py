@@ -5,23 +5,16 @@ from jobserver.scheduler import Node, Order, Phase, State
 from jobserver.toolchains.commands import is_probe
 from jobserver.wrapper.server import Connection
 from jobserver.wrapper.services import Services
-from jobserver.wrapper.tree import Handler
+from jobserver.wrapper.tree import Member
 
 
-class Session(Handler):
+class Session(Member):
     """Our end of one connection. It turns messages into events, and orders into replies."""
 
-    has_failed = False
-
     def __init__(self, services: Services, connection: Connection, slot_name: str) -> None:
+        super().__init__(services.tree.new_id(), connection.pid, slot_name)
         self.services = services
         self.connection = connection
-        self.id = services.tree.new_id()
-        self.pid = connection.pid
-        self.child = 0  # the pid of the program itself, where a stub stands in front of it
-        self.slot_name = slot_name
-        self.node = Node()
-        self.spends_tokens = False  # its children are paid for with tokens
 
     def enter(self, node: Node) -> None:
         """Join the tree, and wait for the scheduler's order to start."""

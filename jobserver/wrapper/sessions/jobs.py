@@ -49,6 +49,10 @@ class BuildTool(Session):
         rank = _UNRANKED + (job.pid - self.pid) % _MOST_PIDS
         return Place(rank, rank, Role.COMPILE if is_compile(job.command) else Role.STEP)
 
+    def position_of(self, job: "JobSession") -> int:
+        """In the build's own order, from 1. With 0, that is the order in which jobs arrive."""
+        return 0
+
     def job_arrived(self, job: "JobSession") -> None:
         """Also called after the tool has left, for a job that was on its way to the gate."""
 
@@ -84,7 +88,7 @@ class JobSession(Session):
         curves = lookup.curves_of_job(source)
         job = Job(
             source=source,
-            position=lookup.position_of(source),
+            position=self.tool.position_of(self) if self.tool and source else 0,
             cached="ccache " in command,
             failed_last_time=bool(source) and lookup.history.failed_last_time(source),
             remembered=curves,

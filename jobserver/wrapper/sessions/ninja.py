@@ -144,6 +144,11 @@ class NinjaSession(BuildTool):
         place = self._reordering.place_of(job.command) if self._reordering else None
         return place or super().place_of(job)
 
+    def position_of(self, job: JobSession) -> int:
+        reordering = self._reordering
+        place = reordering.place_of(job.command) if reordering and reordering.restart else None
+        return place.rank + 1 if place else 0
+
     def job_arrived(self, job: JobSession) -> None:
         if self.connection.is_abandoned:
             return  # its jobs still take turns, in the order that they come
@@ -183,7 +188,7 @@ class NinjaSession(BuildTool):
             return
         if self._surveys_left:
             self._steps_run.append(job.command)
-        if self._reordering and self._reordering.places and job.status == 0:
+        if self._reordering and self._reordering.places.rows and job.status == 0:
             self._keep_place_of(job)
         self._unreported = [*filter(processes.exists, self._unreported), job.pid]
         has_failed = job.status != 0 and not job.connection.is_abandoned
@@ -322,8 +327,7 @@ class NinjaSession(BuildTool):
         self._end_helper()
         for job in self._jobs:
             services.scheduler.place(job.node, self.place_of(job))
-        if self._reordering.positions and not services.tree.is_interrupted:
-            services.lookup.positions.appendleft(self._reordering.positions)
+        if self._reordering.restart and not services.tree.is_interrupted:
             # None of its jobs has run, and SIGKILL spares them ninja's clean-up of their outputs.
             self._stage = Stage.RELAUNCHING
             self.connection.send("signal", signal.SIGKILL.value)

@@ -61,7 +61,6 @@ class PhaseSession(Session):
             kind=kind,
             restartable=tool.restartable and may_repeat,
             remembered=None if is_light else lookup.curve_of_phase(source, run.tool, variant),
-            position=lookup.position_of(source),
             has_temporaries=hello.job in services.temporaries.by_slot,
             holds_up_jobs=processes.runs_below(self.pid, b"sccache"),
         )

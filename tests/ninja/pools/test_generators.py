@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from jobserver.cli import main
-from jobserver.costs.keys import project_and_key
 from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.request import Request
 from jobserver.ninja.table import Table
@@ -61,9 +60,11 @@ def test_same_commands_nothing_rebuilt_and_regeneration(
         json.dumps(Request("build.ninja", reordered, ""))
     )
     reorder = module_command("jobserver.ninja.reorder", str(request))
-    found = Table(1, bytes.fromhex(json.loads(subprocess.check_output(reorder))["positions"]))
-    keys = [project_and_key(str(source / name))[1] for name in ("a b.c", "main.c")]
-    assert [*map(found.get, keys)] == list(found) == [(1,), (2,)]
+    answer = json.loads(subprocess.check_output(reorder))
+    places = Table(bytes.fromhex(answer["places"]))
+    compiles = [edge for edge in read_manifest("build.ninja").edges if edge.outputs[0][-2:] == ".o"]
+    first, second = (places.get(edge.command()) for edge in compiles)
+    assert answer["restart"] and first < second
 
     manifests = ["build.ninja", "pooled.ninja", reordered]
     for builder in manifests:

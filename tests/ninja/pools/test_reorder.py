@@ -7,7 +7,6 @@ import pytest
 
 from jobserver.costs.classes import ATTENTION, CUDA, CXX, C, class_of_source
 from jobserver.costs.history import History
-from jobserver.costs.keys import project_and_key
 from jobserver.ninja import ROLES
 from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.request import Request
@@ -40,8 +39,12 @@ def reorder(tree, text, version="ninja-system", most_heavy=0):
     return output, subprocess.run(command, cwd=tree, capture_output=True, text=True)
 
 
-def table(result, name):
-    return Table(3 if name == "places" else 1, bytes.fromhex(json.loads(result.stdout)[name]))
+def table(result):
+    return Table(bytes.fromhex(json.loads(result.stdout)["places"]))
+
+
+def restarts(result):
+    return json.loads(result.stdout)["restart"]
 
 
 def start_order(tree, manifest, version="ninja-system"):
@@ -55,8 +58,8 @@ def test_compiles_go_by_class_and_steps_stay_where_they_are(tree):
     names = ["a.c", "b.cpp", "c.cu", "flash_fwd.cu"]
     before = set(tree.iterdir()) | {tree / name for name in [*names, "build.ninja"]}
     output, result = reorder(tree, RULES + compiles(tree, *names) + "build z: run\nbuild y: run\n")
-    keys = [project_and_key(str(tree / name))[1] for name in names]
-    assert [*map(table(result, "positions").get, keys)] == [(1,), (2,), (3,), (4,)]
+    places = [table(result).get(f"echo {name}.o >> log; touch {name}.o") for name in names]
+    assert restarts(result) and [place[0] for place in places] == [0, 1, 2, 3]
     assert set(tree.iterdir()) == before
     assert start_order(tree, output) == [*reversed(names), "z", "y"]
 
@@ -78,7 +81,7 @@ def test_only_short_compiles_keep_their_order(tree, remember, name, text, second
     if seconds:
         remember(tree / name, gib=0.1, seconds=seconds)
     output, result = reorder(tree, manifest)
-    assert (bool(table(result, "positions")), output.exists()) == (useful, useful)
+    assert (restarts(result), output.exists()) == (useful, useful)
 
 
 def test_our_pools_are_lifted_even_from_short_compiles(tree):
@@ -118,7 +121,7 @@ def test_on_random_graphs_we_know_ninjas_order_and_no_edge_passes_a_step(tree, v
     rng.shuffle(lines)
     output, result = reorder(tree, RULES + "".join(lines), version=version)
     own = start_order(tree, "build.ninja", version)
-    places = table(result, "places")
+    places = table(result)
     outputs.sort(key=lambda name: places.get(f"echo {name} >> log; touch {name}"))
     assert [name.removesuffix(".o") for name in outputs] == own
 
@@ -142,7 +145,7 @@ def test_on_random_graphs_we_know_ninjas_order_and_no_edge_passes_a_step(tree, v
 )
 def test_whatever_might_write_a_header_is_a_step(tree, edge, role):
     _, result = reorder(tree, f"rule run\n  command = $line\nbuild {edge}\n")
-    assert [ROLES[place[2]] for place in table(result, "places")] == [role]
+    assert [ROLES[place[2]] for place in table(result)] == [role]
 
 
 def test_compiles_that_move_up_to_a_step_cannot_fill_the_look_ahead(tree, remember):
