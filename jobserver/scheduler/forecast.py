@@ -140,12 +140,11 @@ class Forecaster:
         """Seconds from the start of a waiting phase to the end of its job."""
         if isinstance(phase.parent, Job) and phase.parent.failed_last_time:
             return _FAILED_LAST_TIME  # or another job would take its slot
-        own = self.expect(phase)
+        own, job, untried = self.expect(phase), phase.parent, _untried_phases(phase)
         if own is None:
-            return _UNKNOWN
-        if not (phase.remembered or phase.tries.count) and (untried := _untried_phases(phase)) > 1:
+            return _UNKNOWN if untried > 1 else _guess_from_earlier_phases(job)
+        if untried > 1 and not (phase.remembered or phase.tries.count):
             return _as_sample(untried)
-        job = phase.parent
         if not isinstance(job, Job):
             return own.seconds
         if self._examples > job.examples_seen * tuning.FURTHER_ALONG:
@@ -181,6 +180,13 @@ class Forecaster:
 def _as_sample(untried: int) -> float:
     """One early sample tells the cost of a whole family, while there is time to use it."""
     return _UNKNOWN * untried / (untried + 1)
+
+
+def _guess_from_earlier_phases(job: Node | None) -> float:
+    """For a tool that has never run: it passes phases like its job's own, but no far longer one."""
+    if not (isinstance(job, Job) and job.tools_done):
+        return _UNKNOWN
+    return 2 * min(job.seconds.get(tool, _UNKNOWN) for tool in job.tools_done)
 
 
 def _untried_jobs(job: Job) -> int:

@@ -3,6 +3,9 @@
 The order is the phases that run, then those that are paused, each with the most work done first,
 and then those that wait, as the queue has them. A phase may take any gap that delays no reservation
 before it. The first that still grows is the leader, and its reservation is always now.
+
+Of just two phases, the second needs no reservation. It runs for as long as it leaves room for the
+first one's peak, since no third phase is there to make better use of that memory.
 """
 
 import functools
@@ -62,6 +65,9 @@ class Plan:
         self._refused_curves: set[Curve] = set()  # like files share a curve, which is tried once
         self._budget = room.budget - self._cushion(followers)
         self._peaks = sum(claim.phase.size + claim.need for claim in self.claims.values())
+        if len(self.claims) == 2 and followers and self._may_run_second(followers[0]):
+            self.stopped.discard(followers[0].phase)
+            return
         if self.leader and followers and self._peaks > self._budget:
             self._give_way(self.leader, [claim for claim in followers if claim.phase.may_pause])
         for claim in paused:
@@ -75,15 +81,15 @@ class Plan:
         curve = self._forecaster.expect(phase) or self._blind_guess()
         if phase.standing is Standing.ALONE:
             curve = Curve.flat(self._room.budget, FOREVER)
-        is_second = len(self.claims) == 1 and phase.restartable and not self.refused
-        share = tuning.PLANNED_IN_A_PAIR if is_second and not phase.tries.count else tuning.PLANNED
-        is_roomy = not self.refused and self._peaks + curve.peak <= self._budget * tuning.PLANNED
+        is_second = len(self.claims) == 1 and phase.restartable and not phase.tries.count
+        wanted = curve.peak * (tuning.HEAD_START if is_second else 1)
+        is_roomy = not self.refused and self._peaks + wanted <= self._budget * tuning.PLANNED
         if is_roomy or self._has_no_rival(phase):
             vars(self).pop("_timeline", None)  # it is made again, with this claim, if need be
         elif curve in self._refused_curves or len(self._refused_curves) > tuning.MOST_REFUSALS:
             self.refused.append(curve.peak)
             return False
-        elif not self._reserve(curve, 0.0, share):
+        elif not self._reserve(curve, 0.0, tuning.PLANNED):
             self._refused_curves.add(curve)
             return False
         self.claims[phase] = Claim(phase, curve, self.free)
@@ -94,10 +100,19 @@ class Plan:
         """Until the others could have grown into the room for the leader's peak."""
         running = (claim for phase, claim in self.claims.items() if phase not in self.stopped)
         steps = sum(claim.step for claim in running if claim is not self.leader)
-        room = (
-            self._budget - self._room.budget + self.free - (self.leader.need if self.leader else 0)
-        )
-        return room / steps * tuning.REACTION if steps else math.inf
+        return self._spare / steps * tuning.REACTION if steps else math.inf
+
+    @property
+    def _spare(self) -> float:
+        """Bytes that are free, and that the leader will not need for its peak."""
+        cushion = self._room.budget - self._budget
+        return self.free - cushion - (self.leader.need if self.leader else 0)
+
+    def _may_run_second(self, claim: Claim) -> bool:
+        phase = claim.phase
+        # A paused one waits for a little more, or each reading would stop or start it.
+        extra = phase.size * tuning.PEAK_ERROR if phase.state is State.PAUSED else 0.0
+        return phase.restartable and claim.step + extra < self._spare
 
     @functools.cached_property
     def _timeline(self) -> Timeline:

@@ -56,8 +56,8 @@ SPAN_GROWTH = 1.07
 # The share of the budget that forecasts may fill when a phase starts. A plan with no room to spare
 # ends in pauses, which upset the rest of it.
 PLANNED = 0.98
-# Beside a single phase, a second starts early. At worst it is paused, which holds nothing else up.
-PLANNED_IN_A_PAIR = 1.1
+# Beside a single phase, a second starts if it has room for this share of its peak.
+HEAD_START = 0.5
 # Forecasts may grow to this many times the budget before a phase is paused.
 SLACK = 1.1
 # The search for a later reservation: the first delay as a share of the curve's length, and how

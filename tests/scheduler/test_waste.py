@@ -54,7 +54,7 @@ CICC = curve((3, 570), (19, 2640), (28, 3320), (28.5, 815), (37, 460), (56, 280)
 
 @pytest.mark.parametrize(("taken", "growth"), [(0, 1.0), (0, 1.03), (40, 1.01), (80, 1.01)])
 def test_a_preprocessor_in_a_paused_kernels_slot_does_not_cost_it_its_work(taken, growth):
-    timeline = Timeline(cpus=2, budget=5160)
+    timeline = Timeline(cpus=2, budget=5300)
     timeline.phase("old.cu", CICC.scaled(growth), CICC)
     timeline.run(9, tick=0.05)
     timeline.phase("young.cu", CICC, CICC)
@@ -159,4 +159,14 @@ def test_a_phase_that_is_nearly_done_ends_before_the_next_needs_its_memory():
     timeline.phase("second.cu", kernel, kernel)
     assert timeline.run(100, tick=0.04) <= 4516
     assert "first.cu" not in timeline.sources(Order.PAUSE)
+    assert not timeline.sources(Order.RESTART) and not timeline.scheduler.started
+
+
+def test_the_second_of_two_phases_climbs_into_the_room_that_the_first_will_not_need():
+    timeline = Timeline(cpus=2, budget=600)
+    old, young = (timeline.phase(name, CLIMB, CLIMB) for name in ("old.cc", "young.cc"))
+    assert timeline.run(3) <= 600
+    assert old.state is State.RUNNING and young.state is State.PAUSED
+    assert 150 < young.size / MIB <= 600 - 378
+    assert timeline.run(11) <= 600
     assert not timeline.sources(Order.RESTART) and not timeline.scheduler.started
