@@ -50,6 +50,14 @@ def _sharing_real_cpus(machine: Machine) -> Iterator[None]:
         yield
 
 
+def _touch_memory(mib: int) -> None:
+    """A virtual machine gets idle pages back slowly, which would cost only the first run."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    with mmap.mmap(-1, mib << 20, flags) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)  # as the stand-ins do
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
 class Bench:
     """Builds one workload again and again, with the history that its runs leave in `scratch`."""
 
@@ -74,6 +82,7 @@ class Bench:
         environment = {k: v for k, v in os.environ.items() if k not in _INHERITED_LIMITS}
         environment |= {f"XDG_{kind}_HOME": str(self.scratch) for kind in ("CACHE", "STATE")}
         environment |= {"MAX_JOBS": str(max_jobs)} if max_jobs else {}
+        _touch_memory(self.machine.replayed_mib + TOOLS_MIB)
         log, board, busy = root / "build.log", self._new_board(), []
         with (
             _sharing_real_cpus(self.machine),
