@@ -3,6 +3,7 @@
 import io
 import platform
 import shutil
+from pathlib import Path
 from zipfile import ZipFile
 
 from elftools.elf.elffile import ELFFile
@@ -13,6 +14,7 @@ from tests.installing import ROOT, run
 # One nvcc fits beside Python, CMake and ninja. The project starts three.
 LIMIT_MIB = 400
 HOST_MACHINE = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}[platform.machine()]
+NVCC_PHASES = ("cudafe++", "cicc", "ptxas", "cc1plus")
 
 
 def copy_project(folder):
@@ -30,6 +32,12 @@ def device_functions(library):
         for section in cubin.iter_sections():
             if section.name.startswith(".text.") and section.data_size:
                 yield section.name.removeprefix(".text.")
+
+
+def gated_phases(project):
+    """(tool, file name) of each phase that waited at the gate."""
+    phases = [phase for phase in project.journal("phase") if phase["restartable"]]
+    return {(phase["tool"], Path(phase["source"]).name) for phase in phases}
 
 
 def assert_wheel_and_report(output):

@@ -1,7 +1,5 @@
 """The nightly recipe, with real CMake, ninja and nvcc of the guest's own architecture."""
 
-from pathlib import Path
-
 from tests.cgroups import MemoryCgroup
 from tests.guest import kernels
 from tests.guest.users import as_builder
@@ -29,7 +27,5 @@ def test_a_user_builds_a_wheel_under_a_limit_that_kills_the_plain_build(project)
         assert wrapped.oom_kills() == 0
     assert "jobserver: warning" not in output
     kernels.assert_wheel_and_report(project.root / "nightly")
-    phases = [phase for phase in project.journal("phase") if phase["restartable"]]
-    gated = {(phase["tool"], Path(phase["source"]).name) for phase in phases}
-    tools = ("cudafe++", "cicc", "ptxas", "cc1plus")
-    assert gated >= {(tool, f"fill{number}.cu") for tool in tools for number in (1, 2, 3)}
+    expected = {(tool, f"fill{n}.cu") for tool in kernels.NVCC_PHASES for n in (1, 2, 3)}
+    assert kernels.gated_phases(project) >= expected

@@ -14,9 +14,11 @@ from tests.installing import ROOT
 MANUAL = (ROOT / "docs/arm-wheels.md").read_text()
 NIGHTLY, CIBUILDWHEEL = re.findall(r"```dockerfile\n(.*?)```", MANUAL, re.DOTALL)
 # Has what the recipes use of a manylinux image. pip gets a folder in place of the network.
+# It is the guest's own pip, since a new one takes minutes to install under emulation.
 BASE = f"""FROM {IMAGE}
 ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/usr/local/share/wheels
-RUN python3 -m venv /opt/python/cp312-cp312
+RUN python3 -m venv --without-pip /opt/python/cp312-cp312 && \\
+    ln -s /usr/lib/python3/dist-packages/pip /opt/python/cp312-cp312/lib/python3.11/site-packages/
 COPY *.whl /
 """
 
