@@ -1,8 +1,10 @@
 """How ccache must be run for a compile, so that a hit is never stale."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 DRIVERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
@@ -14,6 +16,7 @@ _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVC
 _SHORT_FORMS = {
     "--generate-dependencies-with-compile": "-MD",
     "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--output-file": "-o",
     "--dependency-output": "-MF",
     "--dependency-target-name": "-MT",
 }
@@ -28,13 +31,15 @@ class Caching(NamedTuple):
     """The compiler's arguments, and ccache's settings."""
 
     arguments: list[str]
-    by_dependencies: bool  # by the headers that the compile itself lists, with no preprocessing
+    # Its object and its list of headers, if it is cached by that list, with no preprocessing.
+    outputs: tuple[str, str] | None
     also_hashed: list[str]  # what the object depends on, and ccache cannot see
 
 
 def how_to_cache(
     arguments: Sequence[str],
     all_words: Sequence[str],
+    source: str,
     is_nvcc: bool,
     environment: Mapping[str, str],
     spare_depfile: str,
@@ -45,7 +50,7 @@ def how_to_cache(
         # A preprocessor's output shows every header, also one that newly hides another. But for a
         # GPU it shows only one of the passes.
         offloads = any(map(_OFFLOADS.fullmatch, all_words))
-        return None if offloads else Caching(list(arguments), False, also_hashed)
+        return None if offloads else Caching(list(arguments), None, also_hashed)
     # So does nvcc's. Its list of dependencies has the headers of them all.
     flags = [environment.get(name, "") for name in _NVCC_VARIABLES]
     words = [_SHORT_FORMS.get(word, word) for word in (*all_words, *" ".join(flags).split())]
@@ -53,7 +58,10 @@ def how_to_cache(
         return None
     added = [] if "-MD" in words else ["-MD", "-MF", spare_depfile]
     short = [_SHORT_FORMS.get(word, word) for word in arguments]
-    return Caching(short + added, True, also_hashed + flags)
+    values = dict(itertools.pairwise(part for word in words + added for part in word.split("=", 1)))
+    output = values.get("-o") or f"{Path(source).stem}.o"
+    depfile = values.get("-MF") or f"{os.path.splitext(output)[0]}.d"
+    return Caching(short + added, (output, depfile), also_hashed + flags)
 
 
 def _processor() -> str:

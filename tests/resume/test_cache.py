@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tarfile
+import time
 
 import pytest
 
@@ -23,6 +24,12 @@ __global__ void fill(int *data) { *data = VALUE; }"""
 
 def counts(output):
     return tuple(map(int, re.search(r"cache: (\d+) hits?, (\d+) miss", output).groups()))
+
+
+def write_aged(project, name, text):
+    """ccache stores nothing that has read a file of the last second."""
+    header = project.root / project.write(name, text)
+    wait_until(lambda: time.time() > header.stat().st_ctime + 2, "aged")
 
 
 def cached(project, *command, ccache="ccache-system", **options):
@@ -58,8 +65,7 @@ def test_a_header_that_only_one_architecture_includes(project, dependencies, cca
 
     def build(value, **options):
         if value:
-            header = project.root / project.write("new.h", f"#define VALUE {value}\n")
-            wait_until(lambda: project.run("date", "+%s") > f"{header.stat().st_ctime + 2}", "aged")
+            write_aged(project, "new.h", f"#define VALUE {value}\n")
         return counts(cached(project, *line.split(), ccache=ccache, **options))
 
     assert [build(1), build(0), build(2)] == [(0, 1), (1, 0), (0, 1)]
@@ -73,6 +79,26 @@ def test_a_header_that_newly_hides_another(project):
     cached(project, *command)
     project.write("first/value.h", "#define VALUE 2")
     assert counts(cached(project, *command)) == (0, 1)
+
+
+@pytest.mark.parametrize("ccache", CCACHES)
+@pytest.mark.parametrize(
+    "outputs", ["", "-MD -o out.o", "-MD -MP -MT target -MF lists/a.o.d -o out.o"]
+)
+def test_a_header_that_newly_hides_another_from_one_architecture(project, outputs, ccache):
+    project.write("a.cu", KERNEL)
+    for folder in ("first", "lists"):
+        (project.root / folder).mkdir()
+    line = f"{need('nvcc')} {TWO_ARCHITECTURES} -Ifirst -Isecond -c a.cu {outputs}"
+
+    def build():
+        return counts(cached(project, "sh", "-c", line, ccache=ccache))
+
+    write_aged(project, "second/new.h", "#define VALUE 1")
+    assert [build(), build()] == [(0, 1), (1, 0)]
+    write_aged(project, "first/new.h", "#define VALUE 2")
+    assert [build(), build()] == [(0, 1), (1, 0)]
+    assert (project.root / ("out.o" if outputs else "a.o")).exists()
 
 
 def test_what_cannot_be_cached_safely_is_compiled(project):

@@ -25,11 +25,17 @@ _OLDEST_CCACHE = (4, 7)
 _MOST_SIZE = "20G"
 _INSTALL = "Install ccache 4.7 or newer, from your distribution or conda-forge."
 _TORCHS_MANIFEST = b"ninja_required_version = 1.3\ncxx = "
+_CHECK = os.path.join(os.path.dirname(__file__), "checked-hit.sh")
 _SHARDED = "sharded"  # a file that tells the last job so
 _CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup tools pass such a folder by
 # A compile below one of these is a part of another, or runs elsewhere.
 _OUTER_COMPILERS = ("nvcc", "lto-wrapper", "distcc", "icecc")
-_OUTCOMES = {"direct_cache_hit": "hit", "preprocessed_cache_hit": "hit", "cache_miss": "miss"}
+_OUTCOMES = {
+    "direct_cache_hit": "hit",
+    "preprocessed_cache_hit": "hit",
+    "cache_miss": "miss",
+    "recache": "miss",
+}
 
 
 class Cache:
@@ -71,31 +77,33 @@ class Cache:
         in pip's next folder. And shards need their objects in our folder.
         """
         name = os.path.basename(hello.argv[0])
-        is_launcher = name in OTHER_CACHES and compiler_named(DRIVERS, *hello.argv[1:2])
+        if not (name in OTHER_CACHES and compiler_named(DRIVERS, *hello.argv[1:2])):
+            return []
         is_torchs = processes.read(f"{hello.cwd}/build.ninja").startswith(_TORCHS_MANIFEST)
         is_in_our_way = self._is_sharded or is_torchs or os.path.isdir(f"{hello.cwd}/meson-private")
         variables = processes.environment_of(pid)
         is_set_up = any(variable.startswith(f"{name.upper()}_") for variable in variables)
-        return ["exec", *hello.argv[1:]] if is_launcher and is_in_our_way and not is_set_up else []
+        return ["exec", *hello.argv[1:]] if is_in_our_way and not is_set_up else []
 
-    def is_outermost(self, pid: int) -> bool:
-        """Whether this driver is the compile, and no cache or compiler has started it."""
-        # For what it cannot cache, our ccache becomes the compiler again.
-        if processes.environment_of(pid).get("CCACHE_STATSLOG") == self._log:
-            return False
+    def _is_outermost(self, pid: int) -> bool:
+        """Whether this driver is the compile, and no other cache or compiler has started it."""
         above = set(map(processes.program_of, processes.ancestors(pid)))
         if (theirs := above.intersection(OTHER_CACHES)) and not self._has_said_so:
             self._has_said_so = True
             say(f"this build runs {min(theirs)} itself, and keeps its own cache for those files")
         return not theirs and above.isdisjoint(_OUTER_COMPILERS)
 
-    def orders(self, pid: int, hello: Hello) -> list[str | int]:
+    def orders(self, pid: int, hello: Hello, source: str) -> list[str | int]:
         """Have the driver become ccache. Empty for a compile that cannot be cached safely."""
+        environment = processes.environment_of(pid)
+        has_been_sent = environment.get("CCACHE_STATSLOG") == self._log
+        if has_been_sent or not self._is_outermost(pid):
+            return []
         words, is_whole = with_options_files(hello.argv[1:], hello.cwd)
         arguments = self._paths.rewritten(hello.argv[1:], hello.cwd) if is_whole else []
         is_nvcc = os.path.basename(hello.exe) == "nvcc"
-        environment = processes.environment_of(pid)
-        caching = how_to_cache(arguments, words, is_nvcc, environment, self._spare_depfile(pid))
+        spare_depfile = self._spare_depfile(pid)
+        caching = how_to_cache(arguments, words, source, is_nvcc, environment, spare_depfile)
         if not (caching and is_whole):
             self._unsafe += 1
             return []
@@ -110,14 +118,15 @@ class Cache:
             "STATSLOG": self._log,
             "COMPILERCHECK": "content",  # its time differs from one machine to the next
             "NAMESPACE": hashed.hexdigest(),
-            "DEPEND" if caching.by_dependencies else "NODIRECT": "1",
+            "DEPEND" if caching.outputs else "NODIRECT": "1",
             "NOHASHDIR" if in_random else "HASHDIR": "1",
         }
         orders: list[str | int] = []
         for name, value in settings.items():
             orders += ["set", f"CCACHE_{name}", value]
         compiler = os.path.join(hello.cwd, hello.executed)
-        return [*orders, "exec", self._ccache, compiler, *caching.arguments]
+        check = ["/bin/sh", _CHECK, self._scratch, *caching.outputs] if caching.outputs else []
+        return [*orders, "exec", *check, self._ccache, compiler, *caching.arguments]
 
     def close(self) -> None:
         self._paths.close()

@@ -82,8 +82,10 @@ class StablePaths:
 
     def _own_folder(self) -> str:
         """The first that no other build is using. Not in TMPDIR, which may itself be new."""
+        if self._folder:
+            return self._folder
         parent = make_private(f"/tmp/jobserver-{real_user()}")
-        for number in () if self._folder else itertools.count():
+        for number in itertools.count():
             self._lock = os.open(f"{parent}/paths{number}.lock", os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -82,6 +82,4 @@ def cache_orders(services: Services, pid: int, hello: Hello) -> Reply:
         tools = [m.tool if isinstance(m, JobSession) else m for m in above]
         if not any(isinstance(tool, NinjaSession) for tool in tools):
             services.shard.note_compile(pid, any(isinstance(t, MakeSession) for t in tools))
-    return (
-        services.launch.cache.orders(pid, hello) if services.launch.cache.is_outermost(pid) else []
-    )
+    return services.launch.cache.orders(pid, hello, compiled.source)
