@@ -50,10 +50,10 @@ def _sharing_real_cpus(machine: Machine) -> Iterator[None]:
         yield
 
 
-def _touch_memory(mib: int) -> None:
+def _touch_memory(mib: float) -> None:
     """A virtual machine gets idle pages back slowly, which would cost only the first run."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    with mmap.mmap(-1, mib << 20, flags) as memory:
+    with mmap.mmap(-1, round(mib) << 20, flags) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)  # as the stand-ins do
         memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
 
