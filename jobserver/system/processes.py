@@ -99,6 +99,11 @@ def children_of(pid: int) -> list[int]:
     return [int(child) for children in lists for child in children.split()]
 
 
+def sleeps_with_only(pid: int, known_children: set[int]) -> bool:
+    """Counting would not do: a new child may have taken the place of one that has just ended."""
+    return is_asleep(pid) and known_children.issuperset(children_of(pid))
+
+
 def descendants(pid: int, except_below: Container[int] = ()) -> list[int]:
     """Parents come first. Those in `except_below` are left out, with their own descendants."""
     found = [pid]

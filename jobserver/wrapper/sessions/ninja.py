@@ -278,8 +278,7 @@ class NinjaSession(BuildTool):
         return False
 
     def _all_jobs_announced(self) -> bool:
-        spawned = len(processes.children_of(self.child))
-        return processes.is_asleep(self.child) and spawned <= len(self._jobs)
+        return processes.sleeps_with_only(self.child, {job.pid for job in self._jobs})
 
     def _release(self) -> None:
         self._stage = Stage.RUNNING
