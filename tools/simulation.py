@@ -66,6 +66,7 @@ class Simulation:
     other_bytes: float = 0.0  # held by the build tools and the wrapper
     job_bytes: float = 0.0  # and by each job's shell and driver, begun or not
     busy_loops: int = 0  # outside processes that compete for the CPUs
+    neighbour: Callable[[float], float] = lambda _now: 0.0  # bytes that outside processes hold
     under_make: bool = False  # a job appears only when it gets a token, and starts at once
 
     def __post_init__(self) -> None:
@@ -127,8 +128,9 @@ class Simulation:
         scheduler, outcome = self.scheduler, self.outcome
         outcome.decisions += 1
         held = sum(phase.size for phase in scheduler.started)
-        free = self.limit - self.other_bytes - self.job_bytes * len(self._jobs) - held
-        room = room_for(MemoryReading(free, self.limit, self.fill_rate, self.code), held)
+        outside = self.neighbour(self._now)
+        free = self.limit - self.other_bytes - self.job_bytes * len(self._jobs) - held - outside
+        room = room_for(MemoryReading(free, self.limit, self.fill_rate, self.code, outside), held)
         supply = Supply(self.cpus, self._tokens_out, has_token_client=self.under_make)
         decision = scheduler.decide(self._now, room, supply)
         self._tokens = decision.tokens
@@ -174,7 +176,8 @@ class Simulation:
             self._reading_due = math.inf
         # What they really hold, which is more than the last reading says.
         held = sum(run.curve.at(run.worked) for run in self._phases.values() if run.worked)
-        self.outcome.peak_bytes = max(self.outcome.peak_bytes, held + self.other_bytes)
+        in_all = held + self.other_bytes + self.neighbour(self._now)
+        self.outcome.peak_bytes = max(self.outcome.peak_bytes, in_all)
         while self._soon and self._soon[0][0] <= self._now + 1e-9:
             heapq.heappop(self._soon)[2]()
 

@@ -31,6 +31,7 @@ class Room(NamedTuple):
     outside_pressure: bool = False  # memory is nearly gone, and other processes hold much of it
     may_swap: bool = False
     temporaries: float = 0.0
+    margin: float = 0.0  # between the budget and the limit
     overdraft: float = 0.0  # the part of the margin that a phase may use while no other runs
 
 
@@ -48,6 +49,7 @@ def room_for(reading: MemoryReading, held: float) -> Room:
         outside_pressure=reading.outside > limit * tuning.OUTSIDE_SHARE and free < margin / 2,
         may_swap=reading.swap > limit * tuning.MOST_MARGIN,
         temporaries=reading.temporaries,
+        margin=margin,
         overdraft=min(overdraft, max(0.0, reading.ceiling - budget)),
     )
 

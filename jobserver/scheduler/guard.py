@@ -40,7 +40,9 @@ def relieve(plan: Plan, room: Room, now: float) -> Relief:
     shortfall = leader.step - plan.free - dying
     victims = _cheapest(others, phase, max(shortfall, 1))
     loss = sum(victim.age for victim in victims)
-    wait = _seconds_until_room(leader, plan, dying)
+    # No phase gets past the overdraft. If half of the rest is gone too, pausing has not helped.
+    is_overrun = plan.free + dying < -(room.overdraft + room.margin) / 2
+    wait = math.inf if is_overrun else _seconds_until_room(leader, plan, dying)
     is_short = wait * (len(plan.stopped) + 1) < loss * tuning.WASTE_WEIGHT
     is_worth_waiting = wait < math.inf and (is_short or not 0 < loss <= phase.head.age)
     if phase.may_pause and leader.step and (is_worth_waiting or (dying and shortfall <= 0)):

@@ -77,6 +77,30 @@ def test_random_builds(seed, forecasts, monkeypatch):
     assert (slots.load, slots.computing, slots.lent) == (1, 0, 0)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_neighbour_that_grows_gets_its_room_in_time(seed):
+    rng = random.Random(seed)
+    cpus, begins, takes = rng.randint(2, 8), rng.uniform(0.1, 6), rng.uniform(0.3, 4)
+    neighbour = Curve([0, begins, begins + takes, begins + takes + 3], [0, 0, 0.7 * LIMIT, 0])
+
+    def plateau():
+        knee, peak = rng.uniform(0.2, 3), LIMIT * rng.uniform(0.8, 1.4) / cpus
+        return Curve([0.0, knee, knee + rng.uniform(1, 8)], [0.0, peak, peak])
+
+    works = [Work(f"f{number}.cc", [[[Step("cc", plateau())]]]) for number in range(2 * cpus)]
+    history = {work.source: plateau() for work in works if seed % 2}
+    outcome = Simulation(
+        works,
+        cpus,
+        LIMIT,
+        lambda work, step: history.get(work.source),
+        fill_rate=4 * LIMIT,
+        neighbour=lambda now: neighbour.at(min(now, neighbour.seconds)),
+    ).run(until=600)
+    assert outcome.peak_bytes <= LIMIT
+    assert outcome.finished == len(works)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_true_peaks_need_no_restart_however_wrong_the_times(seed):
     rng = random.Random(seed)
