@@ -1,7 +1,6 @@
 """The things that the scheduler tracks, and the states that they can be in."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -142,7 +141,6 @@ class Job(Node):
         self.expected_peak = 0.0
 
 
-@dataclass
 class Tries:
     """What the earlier tries of a phase have shown."""
 

@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 DRIVERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc")
@@ -59,7 +58,7 @@ def how_to_cache(
     added = [] if "-MD" in words else ["-MD", "-MF", spare_depfile]
     short = [_SHORT_FORMS.get(word, word) for word in arguments]
     values = dict(itertools.pairwise(part for word in words + added for part in word.split("=", 1)))
-    output = values.get("-o") or f"{Path(source).stem}.o"
+    output = values.get("-o") or f"{os.path.splitext(os.path.basename(source))[0]}.o"
     depfile = values.get("-MF") or f"{os.path.splitext(output)[0]}.d"
     return Caching(short + added, (output, depfile), also_hashed + flags)
 

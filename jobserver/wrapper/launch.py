@@ -147,7 +147,7 @@ class Launch:
         self.note_command_ended()
 
     def _memory_at_start(self) -> tuple[int, str]:
-        found, chosen = self.meter.read_quickly(), self.settings.memory
+        found, chosen = self.meter.read(), self.settings.memory
         if chosen.cap_bytes is not None and chosen.cap_bytes <= found.free_bytes:
             return chosen.cap_bytes, chosen.source
         place = f"{'under' if found.path else 'on'} the {found.source}"

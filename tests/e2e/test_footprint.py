@@ -287,3 +287,11 @@ def test_a_kernel_that_lists_no_children(project):
     project.write("go", "")
     project.finish(build)
     assert [path.read_text() for path in project.root.glob("*.o")] == ["0\n"] * 2
+
+
+def test_a_build_starts_without_the_slow_imports(project):
+    project.write("build.ninja", "build all: phony\n")
+    output = project.run(sys.executable, "-X", "importtime", *JOBSERVER[1:], "ninja")
+    imported = {line.rpartition(" ")[2] for line in output.splitlines()}
+    assert "jobserver.wrapper.supervisor" in imported
+    assert not imported & {"psutil", "dataclasses", "tomllib", "jobserver.report"}

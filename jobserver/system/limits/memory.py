@@ -1,11 +1,11 @@
 """How much memory the tightest of the host and our cgroups leaves free."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jobserver.errors import JobserverError
 from jobserver.system.limits import numa, swap
 from jobserver.system.limits.cgroups import Hierarchy, find_hierarchy
 from jobserver.system.limits.probe import Probe, field, parse_limit
@@ -57,23 +57,22 @@ class _Host(_Source):
         self._probe = probe
 
     def measure(self) -> MemoryLimit | None:
-        try:
-            import psutil
+        if sys.platform == "linux":  # importing psutil would add a sixth to each build's start-up
+            found = self._probe.read(f"{self._probe.proc}/meminfo", _parse_meminfo)
+            return found or self.last or _host_without_proc()
+        import psutil
 
-            memory = psutil.virtual_memory()
-        except (ImportError, OSError, ValueError, LookupError) as error:
-            self._probe.note(f"psutil cannot read the host's memory ({error})")
-            return self.last or _host_without_cache()
+        memory = psutil.virtual_memory()
         return MemoryLimit(memory.available, memory.total, "host")
 
 
-def _host_without_cache() -> MemoryLimit | None:
-    """A low estimate that needs no psutil: it counts the page cache as used."""
-    try:
-        page = os.sysconf("SC_PAGE_SIZE")
-        free, total = os.sysconf("SC_AVPHYS_PAGES"), os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):
-        return None
+def _parse_meminfo(text: bytes) -> MemoryLimit:
+    return MemoryLimit(field(text, b"MemAvailable:") << 10, field(text, b"MemTotal:") << 10, "host")
+
+
+def _host_without_proc() -> MemoryLimit:
+    """As in a chroot. It is a low estimate, which counts the page cache as used."""
+    page, free, total = map(os.sysconf, ("SC_PAGE_SIZE", "SC_AVPHYS_PAGES", "SC_PHYS_PAGES"))
     return MemoryLimit(free * page, total * page, "host")
 
 
@@ -196,22 +195,10 @@ class MemoryMeter:
             source.read_at = now
             if reading and (not tightest or reading.free_bytes < tightest.free_bytes):
                 tightest, winner = reading, index
-        if not tightest:
-            raise JobserverError(
-                "cannot tell how much memory there is; mount /proc and install psutil"
-            )
+        assert tightest  # the host always answers
         # The tightest goes first next time, so that the others can be skipped.
         sources[0], sources[winner] = sources[winner], sources[0]
         return tightest
-
-    def read_quickly(self) -> MemoryLimit:
-        """As `read`, without loading psutil where a cgroup is far tighter than the host."""
-        readings = (source.measure() for source in self._sources if source is not self._host)
-        tightest = min(filter(None, readings), key=lambda limit: limit.free_bytes, default=None)
-        host = _host_without_cache()
-        if tightest and host and tightest.free_bytes < host.free_bytes // 2:
-            return tightest
-        return self.read()
 
     def read_all(self) -> list[MemoryLimit]:
         cgroups = (cgroup for cgroup in self._cgroups if cgroup in self._sources)

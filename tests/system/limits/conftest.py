@@ -1,7 +1,5 @@
 import os
-import types
 
-import psutil
 import pytest
 
 from jobserver.system.limits import Probe
@@ -13,8 +11,12 @@ class Kernel:
     def __init__(self, folder):
         self.folder = folder
         self.probe = Probe(str(folder / "proc"))
-        self.host = types.SimpleNamespace(total=256 << 30, available=200 << 30)
-        self.host_reads = 0
+        self._meminfo = {}
+        self.meminfo(MemTotal=256, MemAvailable=200)
+
+    def meminfo(self, **gib):
+        self._meminfo |= {f"{name}:": f"  {size << 20} kB" for name, size in gib.items()}
+        self.write("proc", meminfo=self._meminfo)
 
     def write(self, folder, **files):
         """In each name, the first underscore after a controller stands for a dot."""
@@ -35,15 +37,10 @@ class Kernel:
             lines.append(f"30 1 0:26 {root} {point} rw,nosuid shared:4 master:2 - {kind}")
         self.write("proc/self", cgroup=memberships, mountinfo="\n".join(lines))
 
-    def virtual_memory(self):
-        self.host_reads += 1
-        return self.host
-
 
 @pytest.fixture
 def kernel(tmp_path, monkeypatch):
     kernel = Kernel(tmp_path)
-    monkeypatch.setattr(psutil, "virtual_memory", kernel.virtual_memory)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     return kernel

@@ -1,8 +1,9 @@
 import os
 
+import psutil
 import pytest
 
-from jobserver.system.limits import MemoryMeter, memory_limit
+from jobserver.system.limits import MemoryMeter, Probe, memory_limit
 
 GIB = 1 << 30
 
@@ -57,7 +58,7 @@ def test_the_least_free_binds_rather_than_the_smallest(unified):
     v2(unified, "cg/a", 8 * GIB, current=1)
     v2(unified, "cg", 64 * GIB, high=32 * GIB, current=30)
     assert memory_limit(unified.probe)[:3] == (2 * GIB, 32 * GIB, "cgroup memory.high")
-    unified.host.available = GIB
+    unified.meminfo(MemAvailable=1)
     assert memory_limit(unified.probe)[:3] == (GIB, 256 * GIB, "host")
     v2(unified, "cg", high=32 * GIB, current=33)
     assert memory_limit(unified.probe).free_bytes == 0
@@ -66,7 +67,7 @@ def test_the_least_free_binds_rather_than_the_smallest(unified):
 @pytest.mark.parametrize("page", [4096, 65536])
 def test_v1_unlimited_and_a_hidden_ancestors_limit(kernel, page):
     kernel.mount("4:memory:/pod/x", ("/pod/x", "cg", "memory"))
-    kernel.host.available = 1 << 70
+    kernel.meminfo(MemAvailable=1 << 40)
     v1(kernel, "cg", (1 << 63) - page)
     assert memory_limit(kernel.probe).source == "host"
     v1(kernel, "cg", (1 << 63) - page, current=5, cache=2, inherited=8 * GIB)
@@ -87,8 +88,7 @@ def test_v1_kernel_memory_beyond_what_the_host_pins_is_free(kernel, reclaimable,
     kernel.mount("4:memory:/", ("/", "cg", "memory"))
     v1(kernel, "cg", 8 * GIB, current=4)
     kernel.write("cg", memory_kmem_usage_in_bytes=4 * GIB)
-    meminfo = {"SReclaimable:": f"  {reclaimable << 20} kB", "SUnreclaim:": f"{pinned << 20} kB"}
-    kernel.write("proc", meminfo=meminfo)
+    kernel.meminfo(SReclaimable=reclaimable, SUnreclaim=pinned)
     assert memory_limit(kernel.probe).free_bytes == free * GIB
 
 
@@ -121,11 +121,11 @@ def test_a_roomy_source_is_skipped_until_it_could_have_filled(unified):
     now = 0
     v2(unified, "cg/a", 8 * GIB)
     with MemoryMeter(unified.probe, lambda: now) as meter:
+        meter.read()
+        unified.meminfo(MemAvailable=1)
         for tick in range(70):
             now = tick / 100
-            meter.read()
-        assert unified.host_reads == 1
-        unified.host.available = GIB
+            assert meter.read().source == "cgroup limit"
         now = 0.76  # 64 CPUs could fill the 192 GiB between the two in 0.75 s.
         assert meter.read().source == "host"
 
@@ -139,14 +139,9 @@ def test_oom_kills_are_the_nearest_cgroups_or_else_the_hosts(unified):
         assert meter.oom_kills() == 2
 
 
-@pytest.mark.parametrize(("limit", "source"), [(4, "cgroup limit"), (250, "host")])
-def test_a_quick_reading_asks_psutil_only_if_the_host_may_bind(unified, monkeypatch, limit, source):
-    pages = {"SC_PAGE_SIZE": GIB, "SC_AVPHYS_PAGES": 100, "SC_PHYS_PAGES": 256}
-    monkeypatch.setattr(os, "sysconf", pages.__getitem__)
-    v2(unified, "cg/a", limit=limit * GIB)
-    with MemoryMeter(unified.probe) as meter:
-        assert meter.read_quickly().source == source
-    assert unified.host_reads == (source == "host")
+def test_without_proc_the_host_still_answers(tmp_path):
+    found = memory_limit(Probe(str(tmp_path)))
+    assert 0 < found.free_bytes < found.limit_bytes == psutil.virtual_memory().total
 
 
 def test_without_memory_stat_all_usage_counts(kernel):
@@ -160,7 +155,7 @@ def test_without_memory_stat_all_usage_counts(kernel):
 
 
 def free_swap(kernel, on_host=20):
-    kernel.write("proc", meminfo={"SwapFree:": f"  {on_host << 20} kB"})
+    kernel.meminfo(SwapFree=on_host)
     with MemoryMeter(kernel.probe) as meter:
         return meter.free_swap_bytes() / GIB
 
@@ -210,5 +205,5 @@ def test_swappiness_0_closes_swap_to_a_full_cgroup_but_not_to_a_full_host(kernel
         v2(kernel, "cg/a", 8 * GIB)
         kernel.write("proc/sys/vm", swappiness=0)
     assert free_swap(kernel) == 0
-    kernel.host.available = GIB
+    kernel.meminfo(MemAvailable=1)
     assert free_swap(kernel) == 20
