@@ -102,7 +102,7 @@ class Simulation:
         while self._has_ready_work() and len(self._jobs) < look_ahead(self.cpus):
             work = self._unseen.popleft()
             place = Place(int(work.position))
-            job = Job(source=work.source, position=work.position, spawner="ninja", place=place)
+            job = Job(source=work.source, spawner="ninja", place=place)
             for step in work.steps():
                 if curve := self.remembered(work, step):
                     job.remembered[step.tool] = curve

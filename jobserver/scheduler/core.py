@@ -56,7 +56,6 @@ class Scheduler:
     def add(self, node: Node, parent: Node | None, now: float) -> None:
         node.serial = next(self._serials)
         node.waiting_since = now
-        node.position = node.position or (parent and parent.position) or node.serial
         self.slots.attach(node, parent)
         self.forecaster.meet(node)
         self.queue.add(node)
@@ -85,7 +84,6 @@ class Scheduler:
     def release(self, nodes: Sequence[Node]) -> None:
         """They are held, and in the order that their build tool wanted them."""
         for node, serial in zip(nodes, sorted(node.serial for node in nodes), strict=True):
-            node.position = serial if node.position == node.serial else node.position
             node.serial = serial
             self._dequeue(node)
             self.slots.move(node, State.WAITING)

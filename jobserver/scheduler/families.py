@@ -1,6 +1,6 @@
 """What has run in each family: a group of files that are likely to cost alike."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from typing import Generic, TypeVar
 
 from jobserver.costs.alike import family_names
@@ -8,7 +8,6 @@ from jobserver.costs.curve import Curve
 from jobserver.scheduler import tuning
 
 Member = TypeVar("Member")
-Example = tuple[float, Curve]  # a finished phase: its position in the build, and its curve
 
 
 class Family(Generic[Member]):
@@ -17,16 +16,11 @@ class Family(Generic[Member]):
     __slots__ = ("asked", "finished", "queued", "running", "tried")
 
     def __init__(self) -> None:
-        self.finished: dict[str, deque[Example]] = {}  # by tool, the latest last
+        self.finished: dict[str, Curve] = {}  # by tool, the latest
         self.running: dict[str, dict[Member, None]] = {}  # by tool, in order of start
         self.asked: dict[str, int] = {}  # by tool: how many phases have come to the gate
         self.queued = 0  # jobs that have not begun
         self.tried = False  # one of its jobs has begun
-
-    def add_finished(self, tool: str, position: float, curve: Curve) -> None:
-        if tool not in self.finished:
-            self.finished[tool] = deque(maxlen=tuning.MOST_EXAMPLES)
-        self.finished[tool].append((position, curve))
 
 
 class Families(Generic[Member]):

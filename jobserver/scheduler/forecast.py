@@ -5,11 +5,10 @@ is further along in this build, and last the phase's own trend.
 """
 
 import math
-from collections import deque
 
 from jobserver.costs.curve import FOREVER, Curve
 from jobserver.scheduler import tuning
-from jobserver.scheduler.families import Example, Families, Family
+from jobserver.scheduler.families import Families, Family
 from jobserver.scheduler.model import Job, Kind, Node, Phase
 from jobserver.scheduler.projection import extrapolate, project
 
@@ -67,19 +66,17 @@ class Forecaster:
 
     def learn(self, phase: Phase, curve: Curve) -> None:
         self._examples += 1
-        self._add_example(phase.families, phase.tool, phase.position, curve)
+        self._add_example(phase.families, phase.tool, curve)
         if isinstance(job := phase.parent, Job) and job.source:
             self.assess(job)
             job.tools_done.add(phase.tool)
 
     def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
-        self._add_example(self._families.of(source), tool, -math.inf, curve)
+        self._add_example(self._families.of(source), tool, curve)
 
-    def _add_example(
-        self, families: list[Family[Phase]], tool: str, position: float, curve: Curve
-    ) -> None:
+    def _add_example(self, families: list[Family[Phase]], tool: str, curve: Curve) -> None:
         for family in families:
-            family.add_finished(tool, position, curve)
+            family.finished[tool] = curve
         self.lightest_peak = min(self.lightest_peak, curve.peak or math.inf)
 
     def expect(self, phase: Phase) -> Curve | None:
@@ -128,7 +125,7 @@ class Forecaster:
     def _like(self, node: Node, tool: str, age: float) -> tuple[Curve | None, bool]:
         for family in node.families:
             if finished := family.finished.get(tool):
-                return _nearest(node, tool, finished), False
+                return finished, False
             for eldest in family.running.get(tool, ()):
                 # Only ever from one that is further along, so that no two copy each other.
                 if eldest.age > age * tuning.FURTHER_ALONG and eldest.size:
@@ -140,10 +137,10 @@ class Forecaster:
         """Seconds from the start of a waiting phase to the end of its job."""
         if isinstance(phase.parent, Job) and phase.parent.failed_last_time:
             return _FAILED_LAST_TIME  # or another job would take its slot
-        own, job, untried = self.expect(phase), phase.parent, _untried_phases(phase)
+        own, job = self.expect(phase), phase.parent
         if own is None:
-            return _UNKNOWN if untried > 1 else _guess_from_earlier_phases(job)
-        if untried > 1 and not (phase.remembered or phase.tries.count):
+            return _UNKNOWN
+        if not (phase.remembered or phase.tries.count) and (untried := _untried_phases(phase)) > 1:
             return _as_sample(untried)
         if not isinstance(job, Job):
             return own.seconds
@@ -182,13 +179,6 @@ def _as_sample(untried: int) -> float:
     return _UNKNOWN * untried / (untried + 1)
 
 
-def _guess_from_earlier_phases(job: Node | None) -> float:
-    """For a tool that has never run: it passes phases like its job's own, but no far longer one."""
-    if not (isinstance(job, Job) and job.tools_done):
-        return _UNKNOWN
-    return 2 * min(job.seconds.get(tool, _UNKNOWN) for tool in job.tools_done)
-
-
 def _untried_jobs(job: Job) -> int:
     """How many jobs wait in the job's widest family of which none has begun."""
     return next((family.queued for family in job.families[::-1] if not family.tried), 0)
@@ -202,12 +192,3 @@ def _untried_phases(phase: Phase) -> int:
             break
         untried = family.asked.get(phase.tool, 0)
     return untried
-
-
-def _nearest(node: Node, tool: str, finished: deque[Example]) -> Curve:
-    """The example that stands closest to the node in the build."""
-    known = node.nearest.get(tool)
-    if known is None or known[1] is not finished[-1]:
-        _, curve = min(reversed(finished), key=lambda example: abs(example[0] - node.position))
-        known = node.nearest[tool] = curve, finished[-1]
-    return known[0]

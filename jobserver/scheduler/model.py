@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobserver.costs.curve import Curve, Trace
 from jobserver.costs.records import Variant
-from jobserver.scheduler.families import Example, Family
+from jobserver.scheduler.families import Family
 
 
 class State(Enum):
@@ -71,10 +71,9 @@ class Place(NamedTuple):
 class Node:
     """A place in the build's tree. Only a running leaf holds a slot: see slots.py."""
 
-    def __init__(self, *, cpus: int = 1, source: str = "", position: float = 0.0) -> None:
+    def __init__(self, *, cpus: int = 1, source: str = "") -> None:
         self.cpus = cpus  # 0 where the work is on another machine, or its slot is unknown
         self.source = source
-        self.position = position  # in the build's own order, where neighbours tend to be alike
         self.state = State.WAITING
         self.parent: Node | None = None
         self.children: set[Node] = set()
@@ -86,9 +85,6 @@ class Node:
         self.serial = 0  # in order of arrival
         self.waiting_since = 0.0
         self.families: list[Family[Phase]] = []  # its groups of like files, closest first
-        # By tool: the curve of the nearest like file, and the latest example when it was chosen.
-        self.nearest: dict[str, tuple[Curve, Example]] = {}
-        self.urgency = 0.0  # higher starts first
 
     @property
     def has_begun(self) -> bool:
@@ -118,7 +114,6 @@ class Job(Node):
         *,
         source: str = "",
         cpus: int = 1,
-        position: float = 0.0,
         eager: bool = False,
         cached: bool = False,
         failed_last_time: bool = False,
@@ -127,7 +122,7 @@ class Job(Node):
         place: Place = Place(),  # noqa: B008
         typed_width: float = float("inf"),
     ) -> None:
-        super().__init__(cpus=cpus, source=source, position=position)
+        super().__init__(cpus=cpus, source=source)
         self.eager = eager  # it takes over its parent's slot at once, if that is unused
         self.cached = cached  # it may be a cache hit, which needs no memory
         self.failed_last_time = failed_last_time
@@ -139,6 +134,7 @@ class Job(Node):
         self.examples_seen = 0  # how many phases had finished when that forecast was made
         self.tools_done: set[str] = set()
         self.expected_peak = 0.0
+        self.urgency = 0.0  # higher starts first
 
 
 class Tries:
@@ -164,12 +160,11 @@ class Phase(Node):
         gated: bool = True,
         remembered: Curve | None = None,
         reserved: float = 0.0,
-        position: float = 0.0,
         has_temporaries: bool = False,
         holds_up_jobs: bool = False,
     ) -> None:
         # A process that did not pass the gate is already counted, in some job's slot.
-        super().__init__(cpus=int(gated), source=source, position=position)
+        super().__init__(cpus=int(gated), source=source)
         self.tool = tool
         self.variant = variant
         self.kind = kind

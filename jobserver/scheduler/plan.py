@@ -5,7 +5,8 @@ and then those that wait, as the queue has them. A phase may take any gap that d
 before it. The first that still grows is the leader, and its reservation is always now.
 
 Of just two phases, the second needs no reservation. It runs for as long as it leaves room for the
-first one's peak, since no third phase is there to make better use of that memory.
+first one's peak, since no third phase is there to make better use of that memory. If both
+keep their memory until they end, the first is the one that ends sooner, so the other waits less.
 """
 
 import functools
@@ -58,6 +59,9 @@ class Plan:
         self.claims = {phase: Claim(phase, self._future(phase), self.free) for phase in started}
         growing = [c for c in self.claims.values() if c.is_growing and c.phase not in held_back]
         growing.sort(key=lambda claim: (-claim.phase.head.age, -claim.phase.age))
+        is_pair = len(self.claims) == 2
+        if is_pair and growing[1:] and self._should_pass(growing[1].phase, growing[0].phase):
+            growing.reverse()
         self.leader, followers = next(iter(growing), None), growing[1:]
         paused = [claim for claim in followers if claim.phase.state is State.PAUSED]
         self.stopped = held_back | {claim.phase for claim in paused}
@@ -65,7 +69,7 @@ class Plan:
         self._refused_curves: set[Curve] = set()  # like files share a curve, which is tried once
         self._budget = room.budget - self._cushion(followers)
         self._peaks = sum(claim.phase.size + claim.need for claim in self.claims.values())
-        if len(self.claims) == 2 and followers and self._may_run_second(followers[0]):
+        if is_pair and followers and self._may_run_second(followers[0]):
             self.stopped.discard(followers[0].phase)
             return
         if self.leader and followers and self._peaks > self._budget:
@@ -101,6 +105,15 @@ class Plan:
         running = (claim for phase, claim in self.claims.items() if phase not in self.stopped)
         steps = sum(claim.step for claim in running if claim is not self.leader)
         return self._spare / steps * tuning.REACTION if steps else math.inf
+
+    def _should_pass(self, younger: Phase, elder: Phase) -> bool:
+        """By their histories: forecasts wobble, and each change of order could cost a restart."""
+        short, long = younger.remembered, elder.remembered
+        if not (short and long and younger.restartable) or short.release_time or long.release_time:
+            return False
+        is_as_known = younger.size <= short.peak * (1 + tuning.PEAK_ERROR)
+        has_room = short.peak - younger.size <= self.free
+        return is_as_known and has_room and short.seconds - younger.age < long.seconds - elder.age
 
     @property
     def _spare(self) -> float:

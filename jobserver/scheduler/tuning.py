@@ -46,8 +46,8 @@ FURTHER_ALONG = 1.1
 GROWTH_UNSEEN = 1.5
 # Phases of which nothing is known get this share of the budget together, for this long.
 BLIND_SHARE, BLIND_SECONDS = 0.5, 1.0
-# Bounds on what is kept, so that neither memory nor a decision's cost grows with the build.
-MOST_FAMILIES, MOST_EXAMPLES = 2048, 24
+# So that our own memory does not grow with the build.
+MOST_FAMILIES = 2048
 
 # The plan
 

@@ -170,3 +170,23 @@ def test_the_second_of_two_phases_climbs_into_the_room_that_the_first_will_not_n
     assert 150 < young.size / MIB <= 600 - 378
     assert timeline.run(11) <= 600
     assert not timeline.sources(Order.RESTART) and not timeline.scheduler.started
+
+
+def test_of_two_phases_that_keep_their_memory_the_shorter_ends_first():
+    timeline, long = Timeline(cpus=2, budget=750), curve((2, 300), (4, 380), (20, 435))
+    timeline.phase("long.cc", long, long)
+    timeline.run(0.1)
+    timeline.phase("short.cc", CLIMB, CLIMB)
+    assert timeline.run(7.2) <= 750
+    assert [phase.source for phase in timeline.scheduler.started] == ["long.cc"]
+    assert timeline.run(18) <= 750
+    assert not timeline.sources(Order.RESTART) and not timeline.scheduler.started
+
+
+def test_a_shorter_phase_that_outgrows_its_history_does_not_cost_the_longer_its_work():
+    timeline, long = Timeline(cpus=2, budget=750), curve((2, 300), (4, 380), (40, 435))
+    timeline.phase("long.cc", long, long)
+    timeline.run(15)
+    timeline.phase("short.cc", curve((2, 230), (7, 600)), curve((2, 230), (4, 300)))
+    assert timeline.run(45) <= 750
+    assert "long.cc" not in timeline.sources(Order.RESTART) and not timeline.scheduler.started

@@ -88,7 +88,6 @@ class JobSession(Session):
         curves = lookup.curves_of_job(source)
         job = Job(
             source=source,
-            position=self.tool.position_of(self) if self.tool and source else 0,
             cached="ccache " in command,
             failed_last_time=bool(source) and lookup.history.failed_last_time(source),
             remembered=curves,
@@ -105,7 +104,7 @@ class JobSession(Session):
             program=_program_of(command),
             threads=self.threads,
             forecast_seconds=round(sum(curve.seconds for curve in curves.values()), 3),
-            position=job.position,
+            position=(self.tool and self.tool.position_of(self)) or job.serial,
             probe=is_probe(f"{hello.cwd}/") or bool(compiled and is_probe(compiled.source)),
         )
         if self.tool:
