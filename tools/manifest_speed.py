@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobserver.ninja.request import Request
+from jobserver.ninja.request import ReorderRequest
 
 RULES = """rule CXX_COMPILER
   command = /usr/bin/c++ $DEFINES $INCLUDES $FLAGS -MD -MT $out -MF $DEP_FILE -o $out -c $in
@@ -76,7 +76,7 @@ def main() -> None:
                         break
             runs, out = options.runs, f"{scratch}/out"
             history, request = f"{scratch}/history.sqlite", Path(scratch, "request.json")
-            request.write_text(json.dumps(Request(path.name, out, history)))
+            request.write_text(json.dumps(ReorderRequest(path.name, out, history)))
             arguments = ["pools", path.name, "-o", out, "--history", history]
             pools = best_seconds(folder, runs, "jobserver", *arguments)
             reorder = best_seconds(folder, runs, "jobserver.ninja.reorder", str(request))

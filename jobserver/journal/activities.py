@@ -23,7 +23,7 @@ _PROBE_PATH = re.compile(
 Span = tuple[str, float, float]  # a state, with its start and its end
 
 
-class Activity:
+class Recorded:
     """What jobs and phases share: a state, and the spans of time spent in earlier states."""
 
     def __init__(self, now: float, state: str) -> None:
@@ -54,7 +54,7 @@ class Activity:
         return any(state != WAITING for state, _, _ in self.spans)
 
 
-class RecordedJob(Activity):
+class RecordedJob(Recorded):
     """One step of the build.
 
     A ninja's job is announced by an event of its own. A make's job is known only by its phases,
@@ -77,7 +77,7 @@ class RecordedJob(Activity):
         self.has_phases = False
         self.live_phases = self.computing_phases = 0
         self.phase_seconds = 0.0  # of its phases that have ended
-        self.phases: list[Phase] = []  # only a Recording keeps them
+        self.phases: list[RecordedPhase] = []  # only a Recording keeps them
 
     @property
     def name(self) -> str:
@@ -125,7 +125,7 @@ class RecordedJob(Activity):
         return max(0.0, self.ran - covered([(p.arrived, p.since) for p in self.phases]))
 
 
-class Phase(Activity):
+class RecordedPhase(Recorded):
     """One run of a compiler or a linker, with all its tries."""
 
     def __init__(self, now: float, about: PhaseArrived, job: RecordedJob | None) -> None:
@@ -138,9 +138,9 @@ class Phase(Activity):
         self.rest = 0.0  # the most that the build's other processes held beside it
         self.restarts = 0
         self.too_large = False
-        self.above: Phase | None = None  # the local phase that runs it, as ld runs lto1
+        self.above: RecordedPhase | None = None  # the local phase that runs it, as ld runs lto1
         self.running_below = 0
-        self.below: list[Phase] = []  # only a Recording keeps them
+        self.below: list[RecordedPhase] = []  # only a Recording keeps them
         self.times: Sequence[float] = ()  # its curve, once it has ended
         self.sizes: Sequence[float] = ()
         self.starved_seconds: float | None = None  # of `ran`, for which it waited for a CPU

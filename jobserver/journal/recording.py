@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jobserver.errors import JobserverError
 from jobserver.journal import MOST_BYTES, events
-from jobserver.journal.activities import ENDED, Phase, RecordedJob
+from jobserver.journal.activities import ENDED, RecordedJob, RecordedPhase
 from jobserver.journal.reader import Reader, open_journal
 from jobserver.journal.tally import ORDER, Tally
 
@@ -46,7 +46,7 @@ class Recording(Tally):
     def __init__(self, reader: Reader, until: float = MOST_BYTES) -> None:
         super().__init__()
         self.arrivals: dict[RecordedJob, Arrival] = {}
-        self.all_phases: list[Phase] = []
+        self.all_phases: list[RecordedPhase] = []
         self.readings: list[Reading] = []
         self.periods: list[Period] = []
         self.notices: list[tuple[float, str]] = []
@@ -99,7 +99,7 @@ class Recording(Tally):
         if job.announced:
             self._queued.add(job.key)
 
-    def note_phase(self, phase: Phase) -> None:
+    def note_phase(self, phase: RecordedPhase) -> None:
         self.all_phases.append(phase)
         if phase.above:
             phase.above.below.append(phase)

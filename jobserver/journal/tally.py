@@ -10,8 +10,8 @@ from jobserver.journal.activities import (
     REMOTE,
     RUNNING,
     WAITING,
-    Phase,
     RecordedJob,
+    RecordedPhase,
     is_probe,
 )
 from jobserver.toolchains.commands import PREPROCESSOR
@@ -43,7 +43,7 @@ class Tally:
         self.limit_source = ""
         self.short_of_memory = False
         self.jobs: dict[str, RecordedJob] = {}
-        self.phases: dict[str, Phase] = {}
+        self.phases: dict[str, RecordedPhase] = {}
         self.done = self.restarts = self.pauses = 0
         self.any_work = False
         self.redone_seconds = self.remote_seconds = 0.0
@@ -55,15 +55,15 @@ class Tally:
         self.measured_cpu_seconds: float | None = None  # of a build that is still running
         self._busy = self._paused = self._remote = 0
         self._probing_ninjas: set[str] = set()
-        self._largest_ungated: Phase | None = None
-        self._links: dict[str, Phase] = {}  # by the id of each lto-wrapper or make below them
+        self._largest_ungated: RecordedPhase | None = None
+        self._links: dict[str, RecordedPhase] = {}  # by the id of a make or lto-wrapper below
         # Jobs that were not announced, and may yet have another phase.
         self._between_phases: OrderedDict[str, RecordedJob] = OrderedDict()
 
     def note_job(self, job: RecordedJob) -> None:
         """Called when a job arrives."""
 
-    def note_phase(self, phase: Phase) -> None:
+    def note_phase(self, phase: RecordedPhase) -> None:
         """Called when a phase arrives."""
 
     def note_done(self, job: RecordedJob) -> None:
@@ -160,7 +160,7 @@ class Tally:
             self._busy -= job.is_busy_itself
             job.runs_sub_build = True
 
-    def _phase_around(self, slot: str) -> Phase | None:
+    def _phase_around(self, slot: str) -> RecordedPhase | None:
         return self.phases.get(slot) or self._links.get(slot.partition(".")[0])
 
     def _add_job(self, event: events.JobArrived) -> None:
@@ -175,7 +175,7 @@ class Tally:
         job = above.job if above else self.jobs.get(event.job)
         if job is None and event.source:
             job = self._job_known_by(event)
-        phase = self.phases[event.id] = Phase(self.now, event, job)
+        phase = self.phases[event.id] = RecordedPhase(self.now, event, job)
         phase.above = above if above and above.tool != REMOTE else None
         if job:
             self._busy -= job.is_busy_itself
@@ -209,7 +209,7 @@ class Tally:
             job.move(RUNNING, self.now)
             self._busy += job.is_busy_itself
 
-    def _requeue(self, phase: Phase) -> None:
+    def _requeue(self, phase: RecordedPhase) -> None:
         self._move(phase, WAITING)
         self.restarts += 1
         self.redone_seconds += phase.ran
@@ -224,7 +224,7 @@ class Tally:
             job.conclude(event)
             self._end_job(job)
 
-    def _end_phase(self, phase: Phase, event: events.Ended) -> None:
+    def _end_phase(self, phase: RecordedPhase, event: events.Ended) -> None:
         self._move(phase, ENDED)
         phase.conclude(event)
         phase.rest = max(phase.rest, self.rest)
@@ -268,7 +268,7 @@ class Tally:
             elif self.failure and job.arrived > self.failure.since + _SECONDS_TO_STOP:
                 self.failure = None
 
-    def _move(self, phase: Phase, state: str) -> None:
+    def _move(self, phase: RecordedPhase, state: str) -> None:
         change = (state == RUNNING) - (phase.state == RUNNING)
         if phase.tool == REMOTE:
             self._remote += change

@@ -27,7 +27,7 @@ class Address(NamedTuple):
     jobs: int | None  # The owner's -j, if it is known.
 
 
-class Connection(NamedTuple):
+class OpenPool(NamedTuple):
     """An open token pool."""
 
     address: Address
@@ -48,7 +48,7 @@ def find_addresses(environment: Mapping[str, str]) -> list[Address]:
     return [address._replace(jobs=counts.get(address.auth)) for address in addresses]
 
 
-def connect(environment: Mapping[str, str], *, ask_owner: bool = False) -> Connection | None:
+def connect(environment: Mapping[str, str], *, ask_owner: bool = False) -> OpenPool | None:
     """Open the first pool that works. None if none is named; JobserverError if none works.
 
     make closes the pool's descriptors for a recipe without "+", and so does any Python step.
@@ -57,7 +57,7 @@ def connect(environment: Mapping[str, str], *, ask_owner: bool = False) -> Conne
     errors = []
     for address in find_addresses(environment):
         try:
-            return Connection(address, _open(address, ask_owner))
+            return OpenPool(address, _open(address, ask_owner))
         except JobserverError as error:
             errors.append(error)
     if errors:

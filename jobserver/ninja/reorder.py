@@ -2,11 +2,11 @@
 
     python -m jobserver.ninja.reorder FILE
 
-FILE holds a `Request` as JSON. Run it in ninja's working directory, once the manifest is up to
+FILE holds a `ReorderRequest` as JSON. Run it in ninja's working directory, once the manifest is up to
 date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must last
 as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
 
-    places   the rows of a `Table`, in hexadecimal
+    places   the rows of a `Places`, in hexadecimal
     restart  whether ninja should start again, on the derived manifest
 """
 
@@ -30,9 +30,9 @@ from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.reader import read_manifest
 from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import EdgeOrder
-from jobserver.ninja.request import Request
+from jobserver.ninja.places import Places
+from jobserver.ninja.request import ReorderRequest
 from jobserver.ninja.restart import why_not_restart
-from jobserver.ninja.table import Table
 from jobserver.system.executables import contains
 from jobserver.system.subprocesses import OUT_OF_MEMORY
 
@@ -82,7 +82,7 @@ def _bound_waiting(order: EdgeOrder, most: int) -> dict[Edge, str]:
     return dict.fromkeys(heavy | order.early, _HEAVY_POOL)
 
 
-def _answer(request: Request, history: History) -> dict[str, object]:
+def _answer(request: ReorderRequest, history: History) -> dict[str, object]:
     manifest = read_manifest(request.manifest)
     jobs = find_jobs(manifest)
     compiles = [job for job in jobs if job.kind is not LINK and request.derived]
@@ -90,7 +90,7 @@ def _answer(request: Request, history: History) -> dict[str, object]:
     failed = [job for job in compiles if history.failed_last_time(history.key_of(job.path))]
     by_chains = bool(contains(request.exe, b"ComputeCriticalPath"))
     order = EdgeOrder(manifest, jobs, failed, request.targets, request.steps_run, by_chains)
-    places, restart = Table(), False
+    places, restart = Places(), False
     for rank, (edge, stretch) in enumerate(order.stretches.items()):
         places.add(edge.command(), rank, stretch, ROLES.index(order.roles[edge]))
     if compiles and not (failed or _is_useful(manifest, compiles)):
@@ -106,7 +106,7 @@ def _answer(request: Request, history: History) -> dict[str, object]:
 def main(arguments: list[str]) -> int:
     try:
         with open(arguments[0]) as file:
-            request = Request(*json.load(file))
+            request = ReorderRequest(*json.load(file))
         history = History.open(request.history, read_only=True, quiet=True)  # the wrapper warns
         print(json.dumps(_answer(request, history)))
         return 0

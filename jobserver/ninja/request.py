@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Request(NamedTuple):
+class ReorderRequest(NamedTuple):
     """A ninja with more jobs at the gate than can start."""
 
     manifest: str

@@ -15,11 +15,11 @@ from jobserver.ninja.manifest.dirty import logged_times, needed_edges
 from jobserver.ninja.manifest.model import Edge, Manifest
 from jobserver.ninja.manifest.syntax import canonical
 from jobserver.ninja.manifest.writer import write_manifest
-from jobserver.ninja.request import Request
+from jobserver.ninja.request import ReorderRequest
 from jobserver.system.subprocesses import share_allowance
 
 
-def why_not_restart(manifest: Manifest, first: Request) -> str:
+def why_not_restart(manifest: Manifest, first: ReorderRequest) -> str:
     """An empty string if a ninja on the derived manifest would go on just where `first` stands."""
     commands = set(first.steps_run)
     edges = (edge for edge in manifest.edges if not edge.is_phony) if commands else ()

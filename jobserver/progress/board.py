@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from jobserver.journal.activities import PAUSED, REMOTE, RUNNING, WAITING, Phase, RecordedJob
+from jobserver.journal.activities import (
+    PAUSED,
+    REMOTE,
+    RUNNING,
+    WAITING,
+    RecordedJob,
+    RecordedPhase,
+)
 from jobserver.journal.tally import Tally
 from jobserver.messages import printable
 from jobserver.units import format_duration, format_size
@@ -27,7 +34,7 @@ def rows_of(tally: Tally, now: float) -> list[Row]:
     return sorted(rows, key=lambda row: _RANKS[row.state])
 
 
-def _phase_row(tally: Tally, phase: Phase, now: float) -> Row:
+def _phase_row(tally: Tally, phase: RecordedPhase, now: float) -> Row:
     forecast = phase.about.forecast_bytes
     if phase.state == RUNNING:
         state = "on another machine" if phase.tool == REMOTE else "running"

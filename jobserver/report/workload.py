@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from jobserver.costs.curve import Curve
 from jobserver.costs.records import Cost
-from jobserver.journal.activities import ENDED, REMOTE, Phase, RecordedJob, covered
+from jobserver.journal.activities import ENDED, REMOTE, RecordedJob, RecordedPhase, covered
 from jobserver.journal.recording import Recording
 from jobserver.report.work import Step, Work, work_costing
 from jobserver.toolchains.table import LINKERS
@@ -157,11 +157,11 @@ def _may_depend(job: RecordedJob) -> bool:
     return bool(job.ninja) or any(phase.tool in LINKERS for phase in job.phases)
 
 
-def _local_phases(job: RecordedJob) -> list[Phase]:
+def _local_phases(job: RecordedJob) -> list[RecordedPhase]:
     return [phase for phase in job.phases if phase.tool != REMOTE]
 
 
-def _computing_seconds(phase: Phase, blame: float) -> float:
+def _computing_seconds(phase: RecordedPhase, blame: float) -> float:
     return max(0.0, phase.own_seconds - blame * (phase.starved_seconds or 0.0))
 
 
@@ -183,7 +183,7 @@ def work_of(job: RecordedJob, lead: float, blame: float, after: int) -> Work:
     return Work(job.name, stages, max(map(len, stages)), job.position, after, bool(job.ninja))
 
 
-def _step(phase: Phase, lead: float, blame: float) -> Step:
+def _step(phase: RecordedPhase, lead: float, blame: float) -> Step:
     seconds = max(_computing_seconds(phase, blame), _SHORTEST)
     times, sizes = phase.times, phase.sizes
     if len(times) < 2 or not times[-1]:
@@ -192,9 +192,9 @@ def _step(phase: Phase, lead: float, blame: float) -> Step:
     return Step(phase.tool, Curve([0.0, *[lead + time * stretch for time in times[1:]]], sizes))
 
 
-def _stages(phases: Iterable[Phase]) -> Iterator[list[list[Phase]]]:
+def _stages(phases: Iterable[RecordedPhase]) -> Iterator[list[list[RecordedPhase]]]:
     """Phases that overlap ran side by side; each follows the one that ended last before it."""
-    lanes: list[list[Phase]] = []
+    lanes: list[list[RecordedPhase]] = []
     for phase in phases:
         free = [lane for lane in lanes if lane[-1].since <= phase.arrived]
         if lanes and len(free) == len(lanes):

@@ -7,8 +7,8 @@ import json
 import os
 
 from jobserver.ninja import CMAKE_MARKER, COMPILE, ROLES
-from jobserver.ninja.request import Request
-from jobserver.ninja.table import Table
+from jobserver.ninja.places import Places
+from jobserver.ninja.request import ReorderRequest
 from jobserver.scheduler import Place, Role
 from jobserver.system.subprocesses import start_helper
 
@@ -21,7 +21,7 @@ def has_static_pools(folder: str) -> bool:
 class Reordering:
     """The process that reads the manifest. `file`, in our folder, carries the request to it."""
 
-    def __init__(self, request: Request, folder: str, file: str, verbose: bool) -> None:
+    def __init__(self, request: ReorderRequest, folder: str, file: str, verbose: bool) -> None:
         """Raises OSError if it cannot be started, and BlockingIOError if it cannot yet."""
         import subprocess
 
@@ -40,7 +40,7 @@ class Reordering:
         self._pipe = self._process.stdout
         self._output = bytearray()
         self.derived = request.derived
-        self.places = Table()
+        self.places = Places()
         self.restart = False  # ninja should start again, on the derived manifest
         self.pid = self._process.pid
         self.fd = self._pipe.fileno()
@@ -52,7 +52,7 @@ class Reordering:
             return False
         if self._process.wait() == 0:
             answer = json.loads(self._output)
-            self.places = Table(bytes.fromhex(answer["places"]))
+            self.places = Places(bytes.fromhex(answer["places"]))
             self.restart = answer["restart"]
         self._output.clear()
         return True

@@ -8,7 +8,7 @@ from jobserver.ninja.jobs import SizedEdge
 from jobserver.ninja.manifest.model import PHONY, Manifest
 from jobserver.ninja.manifest.writer import write_manifest
 from jobserver.ninja.order import EdgeOrder
-from jobserver.ninja.pools.plan import Plan
+from jobserver.ninja.pools.plan import PoolPlan
 
 _REGENERATE = "jobserver.regenerate"
 _COMMENT = "Made by `jobserver pools`, and made again when the original changes. Do not edit."
@@ -20,7 +20,7 @@ def refuse_derived(manifest: Manifest) -> None:
 
 
 def write_pooled(
-    manifest: Manifest, jobs: list[SizedEdge], plan: Plan, output: str, command: list[str]
+    manifest: Manifest, jobs: list[SizedEdge], plan: PoolPlan, output: str, command: list[str]
 ) -> None:
     """`command` writes `output` again, when it is run in ninja's directory."""
     manifest.refuse_to_overwrite(output)

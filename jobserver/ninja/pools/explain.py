@@ -6,11 +6,11 @@ from typing import Any
 
 from jobserver.messages import printable
 from jobserver.ninja.jobs import SizedEdge
-from jobserver.ninja.pools.plan import Plan, Pool
+from jobserver.ninja.pools.plan import NinjaPool, PoolPlan
 from jobserver.units import format_count, format_size
 
 
-def plan_as_json(plan: Plan, cpus: int, memory: int, unpooled: int) -> dict[str, Any]:
+def plan_as_json(plan: PoolPlan, cpus: int, memory: int, unpooled: int) -> dict[str, Any]:
     return {
         "cpus": cpus,
         "memory_bytes": memory,
@@ -48,7 +48,7 @@ def describe(facts: dict[str, Any]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def why_over_budget(plan: Plan) -> str:
+def why_over_budget(plan: PoolPlan) -> str:
     """An empty string if the plan fits."""
     if plan.worst_bytes <= plan.budget_bytes:
         return ""
@@ -67,7 +67,7 @@ def why_over_budget(plan: Plan) -> str:
     )
 
 
-def _groups(pool: Pool) -> list[dict[str, Any]]:
+def _groups(pool: NinjaPool) -> list[dict[str, Any]]:
     alike: dict[tuple[str, str, int], list[SizedEdge]] = defaultdict(list)
     for job in pool.jobs:
         alike[job.kind.name, job.basis, job.threads].append(job)

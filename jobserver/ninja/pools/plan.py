@@ -21,7 +21,7 @@ _TINY = 16 << 20  # all smaller jobs share one band
 _WORTH_A_POOL = 0.97  # one more pool must cut the estimated time to this share
 
 
-class Pool(NamedTuple):
+class NinjaPool(NamedTuple):
     """A ninja pool, with the memory that it takes when it runs its largest jobs at once."""
 
     name: str
@@ -31,10 +31,10 @@ class Pool(NamedTuple):
     kept: bool  # the project made it, so we leave it as it is
 
 
-class Plan(NamedTuple):
+class PoolPlan(NamedTuple):
     """All pools of a build, and the memory that they should fit in together."""
 
-    pools: list[Pool]
+    pools: list[NinjaPool]
     budget_bytes: int
 
     @property
@@ -51,7 +51,9 @@ class _Group(NamedTuple):
     cpu_seconds: float
 
 
-def plan_pools(jobs: list[SizedEdge], existing: Mapping[str, int], cpus: int, memory: int) -> Plan:
+def plan_pools(
+    jobs: list[SizedEdge], existing: Mapping[str, int], cpus: int, memory: int
+) -> PoolPlan:
     budget = int(memory * USABLE_SHARE)
     by_pool: dict[str, list[SizedEdge]] = defaultdict(list)
     free = []
@@ -64,12 +66,12 @@ def plan_pools(jobs: list[SizedEdge], existing: Mapping[str, int], cpus: int, me
     for name, members in by_pool.items():
         depth = 1 if name == "console" else existing[name]
         worst = sum(sorted((job.size for job in members), reverse=True)[: depth or cpus])
-        kept.append(Pool(name, depth, members, worst, kept=True))
+        kept.append(NinjaPool(name, depth, members, worst, kept=True))
     left = budget - sum(pool.worst_bytes for pool in kept)
-    return Plan(_new_pools(free, cpus, left) + kept, budget)
+    return PoolPlan(_new_pools(free, cpus, left) + kept, budget)
 
 
-def _new_pools(jobs: list[SizedEdge], cpus: int, budget: int) -> list[Pool]:
+def _new_pools(jobs: list[SizedEdge], cpus: int, budget: int) -> list[NinjaPool]:
     if not jobs:
         return []
     best_seconds, best = math.inf, None
@@ -85,7 +87,7 @@ def _new_pools(jobs: list[SizedEdge], cpus: int, budget: int) -> list[Pool]:
             best_seconds, best = seconds, list(zip(groups, depths, strict=True))
     assert best
     return [
-        Pool(
+        NinjaPool(
             POOL_PREFIX + name,
             depth,
             [job for band in group.bands for job in band],

@@ -12,7 +12,7 @@ from jobserver.gate.protocol import Exit, Hello
 from jobserver.make.inherited import Inherited, inherited_pool
 from jobserver.make.makeflags import parse_makeflags
 from jobserver.ninja.options import NinjaOptions, parse_ninja_arguments
-from jobserver.ninja.request import Request
+from jobserver.ninja.request import ReorderRequest
 from jobserver.scheduler import Job, Node, Order, Place, State
 from jobserver.scheduler.slots import look_ahead, most_lent
 from jobserver.system import processes
@@ -303,7 +303,7 @@ class NinjaSession(BuildTool):
     def _begin_reordering(self, may_restart: bool) -> None:
         services = self.services
         stem = os.path.join(services.launch.folder, f"derived-{self.id}")
-        request = Request(
+        request = ReorderRequest(
             manifest=self._options.manifest,
             derived=f"{stem}.ninja" if may_restart else "",
             history=services.lookup.history.path,

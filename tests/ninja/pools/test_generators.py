@@ -8,8 +8,8 @@ import pytest
 
 from jobserver.cli import main
 from jobserver.ninja.manifest.reader import read_manifest
-from jobserver.ninja.request import Request
-from jobserver.ninja.table import Table
+from jobserver.ninja.places import Places
+from jobserver.ninja.request import ReorderRequest
 from jobserver.system.subprocesses import module_command
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import need, versioned
@@ -57,11 +57,11 @@ def test_same_commands_nothing_rebuilt_and_regeneration(
     # Short files would keep their order, and get no derived manifest.
     remember(source / "main.c", gib=0.1, seconds=5)
     (request := tmp_path / "request.json").write_text(
-        json.dumps(Request("build.ninja", reordered, ""))
+        json.dumps(ReorderRequest("build.ninja", reordered, ""))
     )
     reorder = module_command("jobserver.ninja.reorder", str(request))
     answer = json.loads(subprocess.check_output(reorder))
-    places = Table(bytes.fromhex(answer["places"]))
+    places = Places(bytes.fromhex(answer["places"]))
     compiles = [edge for edge in read_manifest("build.ninja").edges if edge.outputs[0][-2:] == ".o"]
     first, second = (places.get(edge.command()) for edge in compiles)
     assert answer["restart"] and first < second

@@ -9,8 +9,8 @@ from jobserver.costs.classes import ATTENTION, CUDA, CXX, C, class_of_source
 from jobserver.costs.history import History
 from jobserver.ninja import ROLES
 from jobserver.ninja.manifest.reader import read_manifest
-from jobserver.ninja.request import Request
-from jobserver.ninja.table import Table
+from jobserver.ninja.places import Places
+from jobserver.ninja.request import ReorderRequest
 from tests.ninja.manifest.ninja_judge import assert_nothing_to_do, commands, ninja
 from tests.toolchain import NINJAS, versioned
 
@@ -33,14 +33,16 @@ def compiles(tree, *names, after=""):
 def reorder(tree, text, version="ninja-system", most_heavy=0):
     (tree / "build.ninja").write_text(text)
     output, file = tree.parent / "private/a b.ninja", tree.parent / "private/request.json"
-    request = Request("build.ninja", str(output), "", versioned(version), most_heavy=most_heavy)
+    request = ReorderRequest(
+        "build.ninja", str(output), "", versioned(version), most_heavy=most_heavy
+    )
     file.write_text(json.dumps(request))
     command = [sys.executable, "-m", "jobserver.ninja.reorder", file]
     return output, subprocess.run(command, cwd=tree, capture_output=True, text=True)
 
 
 def table(result):
-    return Table(bytes.fromhex(json.loads(result.stdout)["places"]))
+    return Places(bytes.fromhex(json.loads(result.stdout)["places"]))
 
 
 def restarts(result):

@@ -17,7 +17,7 @@ from typing import Any
 
 from .extensions import build_each
 from .independence import are_only_compiled, is_stock, may_embed_a_file, object_of
-from .pool import Pool
+from .pool import EarlyCompiles
 
 # The methods that run between two sources of one compile(), and between two extensions.
 _PER_SOURCE = (
@@ -29,7 +29,7 @@ _PER_EXTENSION = (
     *("get_ext_fullpath", "get_ext_filename", "get_libraries", "get_export_symbols"),
 )
 
-_pool: Pool | None = None  # while the main thread is inside such a list
+_pool: EarlyCompiles | None = None  # while the main thread is inside such a list
 _noted: list[list[str]] | None = None  # while it only notes commands, and runs none
 
 
@@ -98,9 +98,9 @@ def _begin_early(
 
 
 @contextlib.contextmanager
-def _shared_pool(cap: int) -> Iterator[Pool]:
+def _shared_pool(cap: int) -> Iterator[EarlyCompiles]:
     global _pool
-    outer, _pool = _pool, _pool or Pool(cap)
+    outer, _pool = _pool, _pool or EarlyCompiles(cap)
     try:
         yield _pool
     except BaseException:

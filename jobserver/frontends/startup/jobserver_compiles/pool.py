@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 
 
-class Pool:
+class EarlyCompiles:
     """The compiles that have begun and that the build has yet to ask for, by their objects."""
 
     def __init__(self, cap: int) -> None:

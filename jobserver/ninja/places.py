@@ -8,7 +8,7 @@ from collections.abc import Iterator
 _ROW = struct.Struct("=8x3I")  # a command's digest, then its rank, stretch and index in ROLES
 
 
-class Table:
+class Places:
     """Of two edges with the same command, the first counts."""
 
     def __init__(self, rows: bytes = b"") -> None:
