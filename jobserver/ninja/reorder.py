@@ -2,11 +2,11 @@
 
     python -m jobserver.ninja.reorder FILE
 
-FILE holds a `ReorderRequest` as JSON. Run it in ninja's working directory, once the manifest is up to
-date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must last
-as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
+FILE holds a `ReorderRequest` as JSON. Run it in ninja's working directory, once the manifest is up
+to date: the derived one does not regenerate. It may make the folder DERIVED.spacers, which must
+last as long as ninja runs. It prints one line on stderr if it fails, and else a JSON object:
 
-    places   the rows of a `Places`, in hexadecimal
+    places   the rows of `Places`, in hexadecimal
     restart  whether ninja should start again, on the derived manifest
 """
 

@@ -1,7 +1,7 @@
 """What has run in each family: a group of files that are likely to cost alike."""
 
 from collections import OrderedDict
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from jobserver.costs.alike import family_names
 from jobserver.costs.curve import Curve
@@ -10,13 +10,20 @@ from jobserver.scheduler import tuning
 Member = TypeVar("Member")
 
 
+class Example(NamedTuple):
+    """A phase that has finished."""
+
+    serial: int  # 0 for one from the history
+    curve: Curve
+
+
 class Family(Generic[Member]):
     """What this build has seen of one group of like files."""
 
     __slots__ = ("asked", "finished", "queued", "running", "tried")
 
     def __init__(self) -> None:
-        self.finished: dict[str, Curve] = {}  # by tool, the latest
+        self.finished: dict[str, Example] = {}  # by tool
         self.running: dict[str, dict[Member, None]] = {}  # by tool, in order of start
         self.asked: dict[str, int] = {}  # by tool: how many phases have come to the gate
         self.queued = 0  # jobs that have not begun

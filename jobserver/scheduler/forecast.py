@@ -8,7 +8,7 @@ import math
 
 from jobserver.costs.curve import FOREVER, Curve
 from jobserver.scheduler import tuning
-from jobserver.scheduler.families import Families, Family
+from jobserver.scheduler.families import Example, Families, Family
 from jobserver.scheduler.model import Job, Kind, Node, Phase
 from jobserver.scheduler.projection import extrapolate, project
 
@@ -66,18 +66,20 @@ class Forecaster:
 
     def learn(self, phase: Phase, curve: Curve) -> None:
         self._examples += 1
-        self._add_example(phase.families, phase.tool, curve)
+        self._add_example(phase.families, phase.tool, Example(phase.serial, curve))
         if isinstance(job := phase.parent, Job) and job.source:
             self.assess(job)
             job.tools_done.add(phase.tool)
 
     def learn_from_history(self, source: str, tool: str, curve: Curve) -> None:
-        self._add_example(self._families.of(source), tool, curve)
+        self._add_example(self._families.of(source), tool, Example(0, curve))
 
-    def _add_example(self, families: list[Family[Phase]], tool: str, curve: Curve) -> None:
+    def _add_example(self, families: list[Family[Phase]], tool: str, example: Example) -> None:
         for family in families:
-            family.finished[tool] = curve
-        self.lightest_peak = min(self.lightest_peak, curve.peak or math.inf)
+            # The last to arrive is kept. The last to end would more often be a heavy one.
+            if family.finished.get(tool, example).serial <= example.serial:
+                family.finished[tool] = example
+        self.lightest_peak = min(self.lightest_peak, example.curve.peak or math.inf)
 
     def expect(self, phase: Phase) -> Curve | None:
         """The whole curve of a phase that has not started, if anything is known."""
@@ -125,7 +127,7 @@ class Forecaster:
     def _like(self, node: Node, tool: str, age: float) -> tuple[Curve | None, bool]:
         for family in node.families:
             if finished := family.finished.get(tool):
-                return finished, False
+                return finished.curve, False
             for eldest in family.running.get(tool, ()):
                 # Only ever from one that is further along, so that no two copy each other.
                 if eldest.age > age * tuning.FURTHER_ALONG and eldest.size:
