@@ -141,7 +141,7 @@ class Forecaster:
             return _FAILED_LAST_TIME  # or another job would take its slot
         own, job = self.expect(phase), phase.parent
         if own is None:
-            return _UNKNOWN
+            return _UNKNOWN if _untried_phases(phase) > 1 else _guess_from_earlier_phases(job)
         if not (phase.remembered or phase.tries.count) and (untried := _untried_phases(phase)) > 1:
             return _as_sample(untried)
         if not isinstance(job, Job):
@@ -179,6 +179,14 @@ class Forecaster:
 def _as_sample(untried: int) -> float:
     """One early sample tells the cost of a whole family, while there is time to use it."""
     return _UNKNOWN * untried / (untried + 1)
+
+
+def _guess_from_earlier_phases(job: Node | None) -> float:
+    """For a tool that has never run: it passes phases like its job's own, but no far longer one."""
+    if not (isinstance(job, Job) and job.tools_done):
+        return _UNKNOWN
+    shortest = min(job.seconds.get(tool, _UNKNOWN) for tool in job.tools_done)
+    return shortest / tuning.COMPARABLE
 
 
 def _untried_jobs(job: Job) -> int:

@@ -35,7 +35,7 @@ NEARLY_THERE = 0.94
 PLATEAU = 0.9
 # A peak differs by up to this share between two runs of one file.
 PEAK_ERROR = 0.04
-# A peak says something about another only if it is at least this share of it.
+# A peak or a time is like another only if it is at least this share of it.
 COMPARABLE = 0.5
 # With no model, the growth of the last third of a phase's age goes on for this share of its age.
 TREND_AHEAD = 0.7

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobserver.scheduler import Activity, Kind, Node, Order, State
+from jobserver.scheduler import Activity, Kind, Node, Order, Phase, State
 from jobserver.scheduler.tuning import STALL_SECONDS
 from tests.scheduler.timeline import MIB, Timeline, curve
 
@@ -196,6 +196,16 @@ def test_a_phase_yields_to_an_outsider_and_comes_back_when_it_has_gone():
     assert timeline.sources(Order.RESTART) == ["a.cu"] and phase.state is State.WAITING
     timeline.budget, timeline.outside_pressure = 1000, False
     assert timeline.decide() == ["a.cu"]
+
+
+def test_a_tool_that_has_never_run_does_not_pass_a_far_longer_phase():
+    timeline, long = Timeline(cpus=1, budget=1000), curve((0.5, 100), (30, 100))
+    job = timeline.job("a.cu")
+    timeline.phase("a.cu", LIGHT, parent=job)
+    timeline.run(1.1)
+    timeline.scheduler.add(Phase("ptxas", "a.cu"), job, timeline.now)
+    timeline.phase("b.cu", long, long, parent=job)
+    assert timeline.decide() == ["b.cu"]
 
 
 def test_one_phase_of_an_untried_family_goes_before_those_that_are_known():
